@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
+from tilewright.config import Config
 from tilewright.isa.formats import Engine
 from tilewright.jit.regions import Footprint
 from tilewright.lower.emit.context import Box, Context, Held, Task
@@ -18,13 +19,17 @@ _LOADS_IN_BAND = 6
 """More would fill LOAD's queue, and stall fetch while the other engines run dry."""
 
 
+def rows_in_load(view: View, band: int, config: Config) -> int:
+    """The most rows of a band that one instruction brings."""
+    most = max(min(_LOAD_BEATS * config.bus_bytes, view.nbytes // 4) // row_bytes(view), 1)
+    return max(most, ceil_div(band, _LOADS_IN_BAND))
+
+
 def load_tasks(held: Held, rows: range, context: Context) -> Iterator[Task]:
     """Bring rows of a view into its ring."""
     view, bus = held.view, context.config.bus_bytes
     planes, _, height, width, channels = view.shape
-    most = max(min(_LOAD_BEATS * bus, view.nbytes // 4) // row_bytes(view), 1)
-    most = max(most, ceil_div(len(rows), _LOADS_IN_BAND))
-    row = rows.start
+    most, row = rows_in_load(view, len(rows), context.config), rows.start
     while row < rows.stop:
         image, y = divmod(row, height)
         count = min(most, rows.stop - row, height - y, held.rows - held.slot(image, y))

@@ -2,27 +2,25 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.lower.schedule.cost import TILE_OVERHEAD, Work, streamed_traffic
+from tilewright.lower.schedule.cost import Work
 from tilewright.lower.schedule.stages import Placed, Stage
 from tilewright.lower.schedule.tiling import cached_tiles, ceil_div
-from tilewright.lower.units import rows_of
 from tilewright.tune.schedules.space import Point, mark
+from tilewright.tune.schedules.timeline import timeline
 
 Vector = NDArray[np.float64]
 
-_INSTRUCTION_BYTES = 32
 _IMPERFECT_OVERLAP = 0.1
-_EXPOSED = 0.5
-"""The share of a layer's start and end that its neighbours do not hide."""
 
 
 class Totals(NamedTuple):
-    """Estimates that add up over layers: cycles, bus beats, or else counts."""
+    """Estimates that add up over layers: cycles of an engine or of the bus, or else counts."""
 
     gemm: float = 0
     alu: float = 0
@@ -31,31 +29,27 @@ class Totals(NamedTuple):
     loads: float = 0
     stores: float = 0
     fetches: float = 0
+    beats: float = 0
     instructions: float = 0
-    runs: float = 0
-    """Separate runs of bytes that it stores."""
-    stalls: float = 0
-    """From buffers that hold only one tile, or one block of weights."""
+    busiest: float = 0
+    """The cycles of whichever engine, or way of the bus, a layer uses most."""
+    idle: float = 0
+    """The rest of the time that it takes alone."""
     lead: float = 0
     """From its start to its first sums, with all that they wait for."""
-    last: float = 0
-    """The sums that follow its last weights."""
     tail: float = 0
     """From its last sum to its last byte."""
     bands: float = 0
 
     @property
-    def beats(self) -> float:
-        return self.weights + self.loads + self.fetches + self.stores
+    def longest(self) -> float:
+        reads = self.weights + self.loads + self.fetches
+        return max(self.gemm, self.alu, self.post, self.stores, reads)
 
     @property
     def cycles(self) -> float:
-        """Either the work waits for its first bytes, or the last work waits for all of them."""
-        engines = self.gemm, self.alu, self.post, self.stores + self.runs / 4
-        reads = self.beats - self.stores
-        longest = max(max(engines) + _EXPOSED * self.lead, reads + _EXPOSED * self.last)
-        hidden = sum(engines) + reads - max(*engines, reads) + TILE_OVERHEAD * self.bands
-        return longest + self.stalls + _IMPERFECT_OVERLAP * hidden + _EXPOSED * self.tail + 1
+        """Layers that lean on different engines mostly overlap."""
+        return self.longest + _IMPERFECT_OVERLAP * (self.busiest - self.longest) + self.idle + 1
 
 
 class _Key:
@@ -84,6 +78,18 @@ def totals(stages: Sequence[Stage]) -> Totals:
     return Totals(*map(sum, zip(*rows)))
 
 
+def instructions(stages: Sequence[Stage]) -> int:
+    """A rough count, which stays quick however many there are."""
+    count = 0
+    for placed in (placed for stage in stages for placed in stage.layers):
+        tiling, heights = placed.tiling, (b - a for a, b in pairwise(placed.done))
+        places = sum(ceil_div(rows, tiling.rows) for rows in heights)
+        places *= ceil_div(placed.layer.dst.shape[3], tiling.cols)
+        chunks = len(tiling.slabs[0].chunks)
+        count += len(tiling.slabs) * (places * (chunks + 1 + placed.stored) + chunks)
+    return count
+
+
 def describe(before: Point, after: Point, span: range) -> Vector:
     """A change within `span`: its effect on the totals, and on the layer that it affects most."""
     stages = before.within(span), after.within(span)
@@ -94,62 +100,34 @@ def describe(before: Point, after: Point, span: range) -> Vector:
     share = layer_totals(before.placed[index]).cycles / old.cycles
     position = (index - span.start + 1) / len(span)
     counts = len(changed), len(stages[1]) - len(stages[0]), share, position, np.log2(old.cycles)
-    sums = np.array([(*each, each.cycles, each.beats) for each in (old, new)]) / old.cycles
+    sums = np.array([(*each, each.cycles) for each in (old, new)]) / old.cycles
     return np.concatenate([sums[1], sums[1] - sums[0], now, now - was, counts])
 
 
 @lru_cache(1 << 13)
 def _figures(key: _Key, cached: bool) -> tuple[Totals, Vector]:
     placed = key.placed
-    tiling, layer, config = placed.tiling, placed.layer, placed.tiling.config
-    work, bus, slabs = Work.of(tiling), config.bus_bytes, len(tiling.slabs)
-    heights = [b - a for a, b in zip(placed.done, placed.done[1:]) if b > a]
-    width, chunks = layer.dst.shape[3], len(tiling.slabs[0].chunks)
-    across = ceil_div(width, tiling.cols)
-    places = sum(ceil_div(rows, tiling.rows) for rows in heights) * across
-    tiles, sums = places * slabs, work.gemm + work.alu
-
-    slab_tiles = tiling.widest * tiling.depth * (work.gemm > 0)
-    resident = slab_tiles if tiling.by_slab else work.weight_tiles
-    passes = places if resident > config.weight_depth else 1 if cached else len(heights)
-    weights = work.weight_beats * passes
-    loads = (layer.src.nbytes / bus) * (placed.ring is not None)
-    if tiling.streamed:
-        loads = streamed_traffic(tiling, len(placed.src))[1]
-    if layer.other and placed.other is None:
-        loads += layer.other.nbytes / bus
-    stores = layer.dst.nbytes / bus * placed.stored
-    pixels = rows_of(layer.dst) * width
-    runs = placed.stored * (pixels * slabs if slabs > 1 else rows_of(layer.dst) * across)
-
-    in_flight = tiling.accumulators / tiling.size
-    block_share = slab_tiles / chunks / config.weight_depth
-    stalls = (in_flight < 2) * min(sums, work.post) + (block_share > 0.5) * min(sums, weights)
-    instructions = tiles * (chunks + 1 + placed.stored) + passes * slabs * chunks
-    # The first pass of the inner loop needs all the weights, or else all of a band's input.
-    lead = work.weight_beats / slabs / chunks + loads / places
-    spread = 1 - 1 / slabs / chunks
-    if tiling.by_slab:
-        lead = max(lead, (work.weight_beats - sums / len(heights)) / slabs + loads / len(heights))
-        last = sums / slabs - sums / tiles * (1 - 1 / chunks)
-    else:
-        lead = max(lead, work.weight_beats + (loads - sums * spread) / places)
-        last = sums - sums / places * spread
+    tiling, config = placed.tiling, placed.tiling.config
+    work, alone = Work.of(tiling), timeline(placed, cached)
+    bands = sum(stop > start for start, stop in pairwise(placed.done))
     found = Totals(
-        *(work.gemm, work.alu, work.post, weights, loads, stores),
-        fetches=instructions * _INSTRUCTION_BYTES / bus,
-        instructions=instructions,
-        runs=runs,
-        stalls=stalls,
-        lead=lead,
-        last=last / passes,
-        tail=(min(sums, work.post) + stores) / tiles,
-        bands=len(heights),
+        *(work.gemm, work.alu, work.post, alone.weights, alone.loads, alone.stores, alone.fetches),
+        beats=alone.beats,
+        instructions=alone.instructions,
+        lead=alone.first_sum,
+        tail=alone.end - alone.last_sum,
+        bands=bands,
     )
+    found = found._replace(busiest=found.longest, idle=alone.end - found.longest)
+
+    sums, slabs, chunks = work.gemm + work.alu, len(tiling.slabs), len(tiling.slabs[0].chunks)
+    across = ceil_div(placed.layer.dst.shape[3], tiling.cols)
+    block_share = tiling.widest * tiling.depth * (work.gemm > 0) / chunks / config.weight_depth
     sizes = [
-        *(tiling.rows, tiling.cols, tiling.widest, slabs, chunks, across, tiles, len(heights)),
-        *(in_flight, sums / tiles, work.post / sums, len(placed.src) / config.act_bytes),
-        *(1e-3 + share for share in (block_share, weights / sums, tiling.rows / placed.band)),
+        *(tiling.rows, tiling.cols, tiling.widest, slabs, chunks, across, alone.tiles, bands),
+        *(tiling.accumulators / tiling.size, sums / alone.tiles, work.post / sums),
+        len(placed.src) / config.act_bytes,
+        *(1e-3 + share for share in (block_share, alone.weights / sums, tiling.rows / placed.band)),
     ]
     flags = work.gemm > 0, tiling.by_slab, tiling.streamed, placed.stored, placed.kept
     return found, np.concatenate([np.log2(sizes), flags])

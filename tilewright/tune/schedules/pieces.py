@@ -11,7 +11,7 @@ from functools import cached_property
 from tilewright.lower.network import digest, outline
 from tilewright.lower.operators.routine import Routine
 from tilewright.lower.schedule.stages import Placed, Stage
-from tilewright.tune.schedules.features import totals
+from tilewright.tune.schedules.features import instructions
 from tilewright.tune.schedules.space import Point, mark
 
 _EDGE = 2
@@ -52,7 +52,7 @@ def _without_ops(placed: Placed) -> Placed:
 
 
 def is_short(point: Point) -> bool:
-    return totals(point.stages).instructions <= _SHORT_STREAM
+    return instructions(point.stages) <= _SHORT_STREAM
 
 
 def cut(point: Point, span: range) -> Piece:

@@ -1,11 +1,12 @@
 """The search, a round at a time. Its course depends only on the seed and on what is measured.
 
-A round visits a few *sites*: a group, or the edge between two. At each it draws many changes,
-measures those that the cost model likes best and one at random, and takes the best if it gains.
+A round visits a few *sites*: a group, or the edge between two. At each it draws many changes, and
+then more from those that the cost model likes best. It measures the best of all and one at random,
+and takes the best if it gains.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 
 from tilewright.lower.schedule.stages import Stage
 from tilewright.schedules.log import Cost
-from tilewright.tune.schedules.features import Vector, describe, layer_totals, totals
+from tilewright.tune.schedules.features import Vector, describe, instructions, layer_totals, totals
 from tilewright.tune.schedules.model import CostModel
 from tilewright.tune.schedules.moves import inner_move, outer_move
 from tilewright.tune.schedules.pieces import Piece, cut, is_short
@@ -23,8 +24,9 @@ from tilewright.tune.schedules.space import Move, Point, Space
 OBJECTIVES = ("cycles", "dram")
 _SITES = 8
 _TRIALS_AT_SITE = 4
-_DRAWS = {False: 48, True: 16}
+_DRAWS = {False: 32, True: 16}
 """At a group, and at an edge."""
+_GENERATIONS, _PARENTS, _CHILDREN = 3, 4, 4
 _IDLE_ROUNDS = 5
 """With nothing new drawn, after which the space counts as searched."""
 
@@ -36,7 +38,7 @@ def score(cost: Cost, objective: str) -> tuple[int, int]:
 
 def affordable(before: Sequence[Stage], after: Sequence[Stage]) -> bool:
     """Far more instructions never pay, and would take long to measure."""
-    return totals(after).instructions <= max(3 * totals(before).instructions, 400)
+    return instructions(after) <= max(3 * instructions(before), 400)
 
 
 class Site(NamedTuple):
@@ -161,14 +163,11 @@ class Search:
         again = self._candidates(site, [merged, *record.runners_up[:1]])
         record.runners_up = []
         pool = self._candidates(site, self._draw(site, stages))
-        pool = {key: each for key, each in pool.items() if key not in again}
-        keys = list(pool)
+        for _ in range(_GENERATIONS):
+            parents = [pool[key] for key in self._ranked(pool)[:_PARENTS]]
+            pool |= self._candidates(site, [x for each in parents for x in self._children(each)])
+        keys = [key for key in self._ranked(pool) if key not in again]
         if len(keys) > 1:
-            options = pool.values()
-            scores = self._model.predict(
-                [c.features for c in options], [c.estimate for c in options]
-            )
-            keys = [keys[index] for index in np.argsort(scores, kind="stable")]
             wild = keys.pop(self._rng.randrange(len(keys)))
             keys.insert(_TRIALS_AT_SITE - 1 - len(again), wild)
         chosen = again | {key: pool[key] for key in keys[: _TRIALS_AT_SITE - len(again)]}
@@ -186,8 +185,28 @@ class Search:
         draws, rng = range(_DRAWS[site.edge]), self._rng
         if site.edge:
             return [outer_move(stages[0], stages[1], rng) for _ in draws]
-        weights = [layer_totals(placed).cycles ** 0.5 for placed in stages[0].layers]
-        return [inner_move(stages[0], weights, rng, self._regroup) for _ in draws]
+        return [self._inner_move(stages[0]) for _ in draws]
+
+    def _inner_move(self, stage: Stage) -> Move:
+        weights = [layer_totals(placed).cycles ** 0.5 for placed in stage.layers]
+        return inner_move(stage, weights, self._rng, self._regroup)
+
+    def _children(self, parent: Candidate) -> Iterator[Move]:
+        """Its move with one more on top."""
+        stages = [stage for stage in parent.point.within(parent.span) if stage.layers]
+        for _ in range(_CHILDREN):
+            more = self._inner_move(self._rng.choice(stages))
+            yield {
+                n: {**parent.move.get(n, {}), **more.get(n, {})} for n in {**parent.move, **more}
+            }
+
+    def _ranked(self, pool: Mapping[object, Candidate]) -> list[object]:
+        """The most promising first."""
+        keys, options = list(pool), pool.values()
+        if len(keys) < 2:
+            return keys
+        scores = self._model.predict([c.features for c in options], [c.estimate for c in options])
+        return [keys[index] for index in np.argsort(scores, kind="stable")]
 
     def _candidates(self, site: Site, moves: Sequence[Move]) -> dict[object, Candidate]:
         """The legal and untried ones, by what they lead to."""

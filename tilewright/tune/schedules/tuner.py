@@ -13,7 +13,7 @@ from tilewright.lower.scheduling import Scheduled, schedule
 from tilewright.lower.units import Layer
 from tilewright.schedules import Schedule
 from tilewright.schedules.log import Cost, LogWriter, Result
-from tilewright.tune.schedules.features import totals
+from tilewright.tune.schedules.features import instructions
 from tilewright.tune.schedules.measure import Meter
 from tilewright.tune.schedules.pieces import Piece
 from tilewright.tune.schedules.search import Search, Trial, score
@@ -68,7 +68,7 @@ class Tuner:
         streams = [step for step in scheduled.steps if isinstance(step, list)]
         good = [space.start(stages) for space, stages in zip(self._spaces, streams, strict=True)]
         search = Search(self._spaces, good, goal.objective, goal.seed)
-        whole = sum(totals(stages).instructions for stages in streams)
+        whole = sum(instructions(stages) for stages in streams)
         expected, work, more = score(cost, goal.objective)[0], 0.0, True
         outcome.expected.append((0, expected))
         while more:
@@ -78,7 +78,7 @@ class Tuner:
                 del trials[goal.trials - outcome.trials :]
             expected -= search.conclude(trials, self._measure(trials, outcome))
             outcome.expected.append((outcome.trials, expected))
-            work += sum(totals(trial.piece.stages).instructions for trial in trials)
+            work += sum(instructions(trial.piece.stages) for trial in trials)
             more = bool(trials) and outcome.trials != goal.trials and not self._late()
             if search.points != good and (work >= _CONFIRM_EVERY * whole or not more):
                 found = self._confirm(self._export(search.points), default, outcome)
