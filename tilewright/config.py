@@ -13,6 +13,8 @@ from tilewright.errors import ConfigError
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 16
+BUILD_KEYS = "lut_rows", "lut_taps", "cores", "ports"
+"""Configs that differ only in these run the same streams."""
 
 
 def _powers(low: int, high: int) -> tuple[int, ...]:
@@ -53,6 +55,8 @@ class Config:
         None, _powers(1, 64), "outputs requantised each cycle; half of block_out if unset"
     )
     queue_depth: int = _key(16, _powers(2, 64), "instructions queued for each engine")
+    lut_rows: int = _key(0, range(0, 65, 2), "rows of the array that multiply in LUTs, not DSPs")
+    lut_taps: int = _key(0, range(8), "taps of the ALU that multiply in LUTs, not DSPs")
     cores: int = _key(1, range(1, 9), "copies of the accelerator, which share out a batch")
     ports: int = _key(1, range(1, 9), "memory ports that the cores share, dealt out in turn")
     # None, or a tuple of declarations. Any other type would stop `Config(**numbers)` checking.
@@ -70,6 +74,8 @@ class Config:
             if type(value) is not int or value not in allowed:
                 raise ConfigError(f"{key.name} = {value!r:.40} is not allowed; {_use(allowed)}")
         self._require("ports", 1, self.cores, f"cores = {self.cores}")
+        self._require("lut_rows", 0, self.block_in, f"block_in = {self.block_in}")
+        self._require("lut_taps", 0, self.alu_taps, f"alu_taps = {self.alu_taps}")
         self._require("post_lanes", 1, self.block_out, f"block_out = {self.block_out}")
         self._require(
             "bus_bits",

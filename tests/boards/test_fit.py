@@ -11,6 +11,8 @@ from tilewright.boards.fit import require_fit, usage
 from tilewright.config import PRESETS, Config
 from tilewright.errors import ConfigError
 
+WIDE = {"block_in": 32, "act_kib": 128, "act_banks": 4}
+
 
 def refusal(config, board):
     with pytest.raises(ConfigError) as caught:
@@ -35,9 +37,22 @@ def test_a_wide_bus_is_refused():
 
 
 def test_the_cause_is_named_and_only_it_is_changed():
-    message = refusal(Config(alu_taps=4), load_board("pynq-z2"))
-    assert "234 DSP48E1, but 220 can be used" in message
-    assert changes(message) == {"alu_taps": 3}
+    message = refusal(Config(act_kib=512), load_board("pynq-z2"))
+    assert "196 BRAM36, but 140 can be used" in message
+    assert changes(message) == {"act_kib": 256}
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause", "fix"),
+    [
+        ({"alu_taps": 4}, "234 DSP48E1", {"lut_taps": 1}),
+        (WIDE, "346 DSP48E1", {"lut_rows": 10, "lut_taps": 3}),
+        (WIDE | {"lut_rows": 32, "lut_taps": 3}, "LUT, but 42,560", {"lut_rows": 10}),
+    ],
+)
+def test_luts_stand_in_for_missing_dsp_blocks_before_anything_shrinks(keys, cause, fix):
+    message = refusal(Config(**keys), load_board("pynq-z2"))
+    assert cause in message and changes(message) == fix
 
 
 def test_a_part_too_small_for_anything_says_so():

@@ -1,4 +1,4 @@
-"""What synthesis makes of `tiny` behaves as its RTL does, in every byte and cycle."""
+"""What synthesis makes of a small design behaves as its RTL does, in every byte and cycle."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import netlist
-from tests.support.backends import TINY, device
+from tests.support.backends import TINY
 from tests.support.oracle import assert_same, reference
 from tests.support.tflite_writer import Writer
 from tilewright import graph
@@ -20,19 +20,21 @@ from tilewright.sim.verilate import design_verilog
 
 pytestmark = pytest.mark.slow
 
+CONFIGS = {"tiny": TINY, "luts": dataclasses.replace(TINY, block_in=8, lut_rows=2, lut_taps=1)}
 
-@pytest.fixture(scope="module")
-def gates():
-    verilog = netlist.simulatable(netlist.synthesised(design_verilog(TINY)))
+
+@pytest.fixture(scope="module", params=CONFIGS.values(), ids=CONFIGS)
+def gates(request):
+    verilog = netlist.simulatable(netlist.synthesised(design_verilog(request.param)))
     assert all(f"  {cell} " in verilog for cell in ("LUT6", "DSP48E1", "RAMB18E1", "RAM32M"))
-    return RtlDevice(TINY, verilog=verilog, quick=True)
+    return RtlDevice(request.param, verilog=verilog, quick=True)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_streams(gates, seed):
-    job, conditions = random_job(TINY, seed), Conditions(seed=seed, stalls=seed % 2 / 2)
+    job, conditions = random_job(gates.config, seed), Conditions(seed=seed, stalls=seed % 2 / 2)
     jobs = [dataclasses.replace(job, data=job.data.copy()) for _ in range(2)]
-    expected = device("rtl").execute(jobs[0], conditions)
+    expected = RtlDevice(gates.config).execute(jobs[0], conditions)
     actual = gates.execute(jobs[1], conditions)
     assert not np.array_equal(jobs[0].data, job.data)
     np.testing.assert_array_equal(jobs[1].data, jobs[0].data)
@@ -44,5 +46,5 @@ def test_a_network_equals_litert(gates, tmp_path):
     x = net.conv(net.input((1, 8, 8, 3)), 6, 3, activation="RELU")
     y = net.dense(net.max_pool(net.add(x, net.depthwise(x, 3))), 7)
     path, inputs = net.save(tmp_path / "net.tflite", [y]), net.random_inputs()
-    session = Session(lower(graph.load(path), TINY), SimulatedDevice(gates, "netlist"))
+    session = Session(lower(graph.load(path), gates.config), SimulatedDevice(gates, "netlist"))
     assert_same(session.run(inputs)[0][0], reference(path, *inputs)[0], "netlist")

@@ -165,3 +165,17 @@ def test_no_output_replaces_a_source_or_another_output(command, classifier, tmp_
         done = command(*arguments)
         assert done.status and "would overwrite" in done.err
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_bundle_runs_on_a_build_that_multiplies_in_luts(command, classifier, tmp_path):
+    bundle, luts, y, report = (tmp_path / name for name in ("m.twb", "c.toml", "y.npz", "r.json"))
+    luts.write_text('preset = "tiny"\nlut_rows = 2\nlut_taps = 1\n')
+    assert command("compile", classifier.path, "-o", bundle, "--config", "tiny").status == 0
+    cycles = []
+    for config in "tiny", luts:
+        files = "--input", classifier.input, "--output", y, "--report", report
+        assert command("run", bundle, *files, "--config", config, "--backend", "rtl").status == 0
+        np.testing.assert_array_equal(*np.load(y).values(), classifier.expected)
+        cycles.append(json.loads(report.read_text())["cycles"])
+    assert cycles[0] < cycles[1] < 1.05 * cycles[0]
+    assert json.loads(report.read_text())["config"]["lut_rows"] == 2

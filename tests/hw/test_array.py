@@ -7,16 +7,23 @@ from amaranth.hdl import signed
 
 from tests.hw.bench import as_function
 from tilewright.config import Config
-from tilewright.hw import array
+from tilewright.hw import array, lut_array
 from tilewright.isa.buffers import pack_weights
 from tilewright.isa.formats import Buffer
 
 
 @pytest.mark.parametrize(
-    ("block_in", "block_out", "batch", "bits"), [(4, 8, 2, 8), (64, 4, 1, 8), (8, 4, 1, 4)]
+    ("block_in", "block_out", "batch", "bits", "lut_rows"),
+    [
+        *((4, 8, 2, 8, lut_rows) for lut_rows in (0, 2, 4)),
+        *((64, 4, 1, 8, lut_rows) for lut_rows in (0, 6)),
+        *((8, 4, 1, 4, lut_rows) for lut_rows in (0, 2, 6)),
+    ],
 )
-def test_products_equal_numpy(block_in, block_out, batch, bits):
-    config = Config(block_in=block_in, block_out=block_out, batch=batch, weight_bits=bits)
+def test_products_equal_numpy(block_in, block_out, batch, bits, lut_rows):
+    config = Config(
+        block_in=block_in, block_out=block_out, batch=batch, weight_bits=bits, lut_rows=lut_rows
+    )
     rng, half = np.random.default_rng(0), 1 << bits - 1
     operands = [
         (np.full((batch, block_in), x), np.tile([even, odd], (block_in, block_out // 2)), zero)
@@ -45,6 +52,7 @@ def test_products_equal_numpy(block_in, block_out, batch, bits):
         "tile": [64] * (block_in * block_out * bits // 64),
         "weight_zero": signed(8),
     }
-    terms, latency = as_function(partial(array.multiply, config), shapes, "terms", cases)
+    multiply = lut_array.multiply if lut_rows else array.multiply
+    terms, latency = as_function(partial(multiply, config), shapes, "terms", cases)
     assert terms == [(x @ (weights - zero)).tolist() for x, weights, zero in operands]
-    assert latency == np.log2(block_in) + 2
+    assert latency == np.log2(block_in) + (5 if lut_rows else 2)

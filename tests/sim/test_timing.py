@@ -16,11 +16,13 @@ from tilewright.isa.formats import Engine, Uop
 from tilewright.isa.registers import Activity
 from tilewright.lower import lower
 from tilewright.runtime.device import DramTiming
+from tilewright.sim import regress
 from tilewright.sim.random_streams import random_job
 from tilewright.sim.rtl import RtlDevice
 from tilewright.sim.timing import TimingModel, rough
 from tilewright.sim.timing.depths import depths
 
+TIMED = CONFIGS | {"luts": regress.CONFIGS["luts"]}
 TIMINGS = (DramTiming(), DramTiming(1, 2), DramTiming(100, 16))
 ADVICE = "if the hardware's timing has changed, follow it in tilewright/sim/timing"
 
@@ -42,7 +44,7 @@ def test_depths_are_those_of_the_hardware():
     assert ours.value_delay == accumulators.VALUE_DELAY
 
 
-@pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
+@pytest.mark.parametrize("config", TIMED.values(), ids=TIMED)
 def test_random_streams_take_the_cycles_that_the_rtl_does(config):
     with closing(RtlDevice(config)) as rtl:
         assert_same_profile(job_of("", config), rtl)

@@ -1,11 +1,11 @@
 """Whether a config fits a board, and if not, a near one that does."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from tilewright.boards.board import Board, Resources
-from tilewright.boards.resources import estimate
+from tilewright.boards.resources import dsp_blocks, estimate, lut_multipliers
 from tilewright.config import PRESETS, Config
 from tilewright.errors import ConfigError
 from tilewright.isa.cores import PAGE_BYTES, cores_on, register_bytes
@@ -45,6 +45,15 @@ def usage(config: Config, board: Board) -> list[tuple[str, float, float, float]]
 
 def shortfalls(config: Config, board: Board) -> list[str]:
     """Why the config does not fit; nothing if it does."""
+    return unreachable(config, board) + [
+        f"it needs about {needed:,.10g} {cell}, but {allowed:,} can be used"
+        for cell, needed, allowed, _ in usage(config, board)
+        if needed > allowed
+    ]
+
+
+def unreachable(config: Config, board: Board) -> list[str]:
+    """Why the board cannot connect the config's buses, whatever its size."""
     found = []
     if config.bus_bits > board.memory.bits:
         found += [
@@ -59,16 +68,37 @@ def shortfalls(config: Config, board: Board) -> list[str]:
             else f"its {config.cores} cores need `registers` at a multiple of "
             f"{register_bytes(config):#x}, but the board's are at {board.registers:#x}"
         ]
-    return found + [
-        f"it needs about {needed:,.10g} {cell}, but {allowed:,} can be used"
-        for cell, needed, allowed, _ in usage(config, board)
-        if needed > allowed
-    ]
+    return found
 
 
 def _most_cores(board: Board) -> int:
     """Their registers are one aligned block."""
     return (board.registers & -board.registers or len(board.kind.window)) // PAGE_BYTES
+
+
+def within_dsps(
+    config: Config, board: Board, rows: Sequence[int] = (), taps: Sequence[int] = ()
+) -> Config:
+    """With the cheapest `lut_rows` and `lut_taps` that leave the part enough DSP blocks.
+
+    `rows` and `taps` limit the choice, and rise. If none will do, the config is unchanged.
+    """
+    rows = [n for n in rows or range(0, config.block_in + 1, 2) if n <= config.block_in]
+    options = []
+    for tap in (n for n in taps or range(config.alu_taps + 1) if n <= config.alu_taps):
+        for row in rows:
+            if config.cores * dsp_blocks(config, board.family, row, tap) <= board.resources.dsps:
+                options.append((lut_multipliers(config, row, tap), row, tap))
+                break
+    if not options:
+        return config
+    _, row, tap = min(options)
+    return dataclasses.replace(config, lut_rows=row, lut_taps=tap)
+
+
+def excess(config: Config, board: Board) -> float:
+    """The shares by which it overfills each kind of cell, summed."""
+    return sum(max(need - most, 0) / max(most, 1) for _, need, most, _ in usage(config, board))
 
 
 def require_fit(config: Config, board: Board) -> None:
@@ -86,29 +116,38 @@ def require_fit(config: Config, board: Board) -> None:
 
 
 def nearest_fit(config: Config, board: Board) -> Config | None:
-    """Shrink one key at a time until it fits, then take back the steps that were not needed."""
+    """Shrink one key at a time until it fits, then take back the steps that were not needed.
 
-    def excess(each: Config) -> float:
-        return sum(max(need / max(most, 1) - 1, 0) for _, need, most, _ in usage(each, board))
+    Multipliers move into LUTs wherever that saves a step.
+    """
+
+    def over(each: Config) -> float:
+        return min(excess(each, board), excess(within_dsps(each, board), board))
 
     cores = min(config.cores, _most_cores(board))
     found = dataclasses.replace(
         config,
+        lut_rows=0,
+        lut_taps=0,
         bus_bits=min(config.bus_bits, board.memory.bits),
         cores=cores,
         ports=min(config.ports, cores, len(board.kind.ports)),
     )
-    while shortfalls(found, board):
-        best = min(_smaller(found), key=excess, default=found)
-        if excess(best) >= excess(found):
+    while shortfalls(within_dsps(found, board), board):
+        best = min(_smaller(found), key=over, default=found)
+        if over(best) >= over(found):
             fallbacks = (board.config, PRESETS["small"], PRESETS["tiny"])
             return next((each for each in fallbacks if not shortfalls(each, board)), None)
         found = best
     for key in (*reversed(_SHRINK), "ports"):
         with suppress(ConfigError):
             restored = dataclasses.replace(found, **{key: getattr(config, key)})
-            found = found if shortfalls(restored, board) else restored
-    return found
+            found = found if shortfalls(within_dsps(restored, board), board) else restored
+    with suppress(ConfigError):
+        own = dataclasses.replace(found, lut_rows=config.lut_rows, lut_taps=config.lut_taps)
+        if not shortfalls(own, board):
+            return own
+    return within_dsps(found, board)
 
 
 def _smaller(config: Config) -> Iterator[Config]:

@@ -46,16 +46,28 @@ def estimate(config: Config, board: Board | None = None) -> Resources:
     memories = [mapped(memory, family) for memory in _memories(config)]
     luts, ffs = map(sum, zip(*_logic(config), strict=True))
     factors = _FACTORS[family]
-    # Two corrections in the array, the ALU's taps, and in each lane four partial products and MUL.
-    others = config.batch * (2 + config.alu_taps * config.block_out + 5 * config.lanes)
-    # Two 4-bit weights make an operand of 17 bits.
-    pair = factors.wide if config.weight_bits == 8 else factors.narrow
     return Resources(
         luts=round(luts * factors.luts) + sum(each.luts for each in memories),
         ffs=round(ffs * factors.ffs) + sum(each.ffs for each in memories),
-        dsps=math.ceil(config.multipliers // 2 * pair + others * factors.narrow),
+        dsps=dsp_blocks(config, family, config.lut_rows, config.lut_taps),
         brams=sum(each.brams for each in memories),
     )
+
+
+def dsp_blocks(config: Config, family: str, lut_rows: int, lut_taps: int) -> int:
+    """Of one core, with these values in place of the config's own."""
+    factors, corrections = _FACTORS[family], 1 if lut_rows else 2
+    pairs = (config.block_in - lut_rows) * config.block_out // 2
+    # Each of POST's lanes has four partial products and MUL.
+    others = corrections + (config.alu_taps - lut_taps) * config.block_out + 5 * config.lanes
+    # Two 4-bit weights make an operand of 17 bits.
+    pair = factors.wide if config.weight_bits == 8 else factors.narrow
+    return math.ceil(config.batch * (pairs * pair + others * factors.narrow))
+
+
+def lut_multipliers(config: Config, lut_rows: int, lut_taps: int) -> float:
+    """The 7-series LUTs of one plane's multipliers that take no DSP block."""
+    return (6 * config.weight_bits * lut_rows + 75 * lut_taps) * config.block_out
 
 
 def _memories(config: Config) -> Iterator[Memory]:
@@ -97,6 +109,12 @@ def _logic(config: Config) -> Iterator[tuple[float, float]]:
     yield (
         100 + planes * (trees + (22 + 3 * acc) * outputs + 12 * inputs),
         350 + tile + planes * (trees + (24 + 3 * acc) * outputs + 18 * inputs),
+    )
+    # Multipliers in LUTs. With any in the array, the trees lose their first level.
+    rows, first_level = config.lut_rows, (10.5 + config.weight_bits) * inputs / 2 * outputs
+    yield (
+        planes * (lut_multipliers(config, rows, config.lut_taps) - first_level * bool(rows)),
+        planes * outputs * (5 * config.weight_bits * rows + 96 * config.lut_taps),
     )
     # The ALU.
     yield (

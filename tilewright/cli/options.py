@@ -10,7 +10,7 @@ from tilewright import api, progress
 from tilewright.cli.arrays import read_array
 from tilewright.cli.images import PIXEL_SCALINGS, check_pixels, is_image, read_image
 from tilewright.cli.text import short, table
-from tilewright.config import PRESETS, Config
+from tilewright.config import BUILD_KEYS, PRESETS, Config
 from tilewright.devices import SPECS, Device, open_device
 from tilewright.errors import InputError, ModelError
 from tilewright.files import check_distinct, check_writable
@@ -150,9 +150,9 @@ def device_spec(arguments: argparse.Namespace) -> str:
 def device(arguments: argparse.Namespace, config: Config | str | None) -> Device:
     latency = getattr(arguments, "dram_latency", DramTiming.latency)
     if isinstance(config, Config) and getattr(arguments, "config", None):
-        # A bundle runs on any number of like cores, and --config says how many to simulate.
+        # A bundle runs on any build of its hardware, and --config says which to simulate.
         given = Config.load(arguments.config)
-        config = replace(config, cores=given.cores, ports=given.ports)
+        config = replace(config, **{key: getattr(given, key) for key in BUILD_KEYS})
     return open_device(device_spec(arguments), config, dram_latency=latency)
 
 

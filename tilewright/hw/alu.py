@@ -10,9 +10,12 @@ from tilewright.hw.bits import Expr, fit, words
 from tilewright.hw.buffers import FilledBuffer
 from tilewright.hw.pipeline import Pipeline, Stage, fields
 from tilewright.hw.reductions import Reduction, reductions
+from tilewright.hw.shift_add import shift_and_add
 from tilewright.hw.window import WindowEngine
 from tilewright.isa.buffers import weight_bits
 from tilewright.isa.formats import Alu, Buffer
+
+_LUT_STAGES = 2
 
 
 class AluEngine(WindowEngine):
@@ -42,6 +45,8 @@ class AluEngine(WindowEngine):
             # Bit n: whether stage n has a stage behind it.
             followed=fit(~(-1 << s.taps), config.alu_taps),
         )
+        if config.lut_taps:
+            s = self._multiply_in_luts(s)
         result = s.then()
 
         def choose(plane: int, lane: int, rest: list[Reduction]) -> Expr:
@@ -58,12 +63,21 @@ class AluEngine(WindowEngine):
         self._write(m, result, values)
         return m
 
+    def _multiply_in_luts(self, s: Stage) -> Stage:
+        """`products[lane][tap]` for the first `lut_taps` taps. The lanes run over all planes."""
+        config, before = self._config, s.before(1)
+        multiples = [[x, x.shift_left(1), x + x.shift_left(1)] for xs in before.inputs for x in xs]
+        digits = [[words(each, 2) for each in lane[: config.lut_taps]] for lane in s.weights]
+        s.bring(multiples=before.then(multiples=multiples).multiples, digits=digits * config.batch)
+        return shift_and_add(s, 2, _LUT_STAGES)
+
     def _filter(self, m: Module, s: Stage, reduction: Reduction, plane: int, lane: int) -> Signal:
         """Each stage adds its tap to its own value, or at a new column to the next stage's."""
+        config = self._config
         x, name = s.inputs[plane][lane], f"{reduction.register}_{plane}_{lane}"
         stages = [
             Signal(signed(reduction.bits()), name=f"{name}_{tap}", reset_less=True)
-            for tap in range(self._config.alu_taps)
+            for tap in range(config.alu_taps)
         ]
         with m.If(s.valid & self._chosen(s, reduction)):
             for tap, stage in enumerate(stages):
@@ -71,7 +85,10 @@ class AluEngine(WindowEngine):
                 if tap < len(stages) - 1:
                     behind = Mux(s.followed[tap], stages[tap + 1], behind)
                 held, inside = Mux(s.opens, behind, stage), s.inside[lane]
-                m.d.sync += stage.eq(reduction.fold(held, x, s.weights[lane][tap], inside))
+                if reduction is self._sum and tap < config.lut_taps:
+                    m.d.sync += stage.eq(held + s.products[plane * config.block_out + lane][tap])
+                else:
+                    m.d.sync += stage.eq(reduction.fold(held, x, s.weights[lane][tap], inside))
         return stages[0]
 
     def _chosen(self, s: Stage, reduction: Reduction) -> Value:

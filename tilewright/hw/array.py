@@ -23,8 +23,15 @@ def inverted_bits(config: Config) -> int:
     return sum(1 << at + config.weight_bits - 1 for at in range(0, config.bus_bits, pair))
 
 
-def _halve(terms: Sequence[Value]) -> list[Value]:
-    return [a + b for a, b in zip(terms[::2], terms[1::2], strict=True)]
+def halve(terms: Sequence[Value]) -> list[Value]:
+    """One level of a tree of adders. An odd term passes through."""
+    return [a + b for a, b in zip(terms[::2], terms[1::2])] + list(terms[len(terms) & ~1 :])
+
+
+def packed(pair: Value, low_bits: int) -> Expr:
+    """Two neighbouring weights as one operand, with `low_bits` for the even one's product."""
+    even, odd = words(pair, len(pair) // 2)
+    return Cat(even, Const(0, low_bits - len(even)), odd).as_signed()
 
 
 def multiply(config: Config, s: Stage) -> Stage:
@@ -40,9 +47,8 @@ def multiply(config: Config, s: Stage) -> Stage:
     low_bias, high_bias = 1 << low_bits - 1, 1 << high_bits - 1
 
     def product(pair: Value, x: Value) -> Expr:
-        even, odd = words(pair, config.weight_bits)
-        packed = Cat(even, Const(0, low_bits - len(even)), odd).as_signed()
-        return (packed * x + (high_bias << low_bits | low_bias))[: low_bits + high_bits]
+        biased = packed(pair, low_bits) * x + (high_bias << low_bits | low_bias)
+        return biased[: low_bits + high_bits]
 
     def spread(both: Value) -> Expr:
         """Make room for the carries of the even channel."""
@@ -54,14 +60,14 @@ def multiply(config: Config, s: Stage) -> Stage:
             [list(map(product, pairs[column::per_row], inputs)) for column in range(per_row)]
             for inputs in s.inputs
         ],
-        total=[_halve(inputs) for inputs in s.inputs],
+        total=[halve(inputs) for inputs in s.inputs],
         factors=[-(1 << config.weight_bits - 1) - s.weight_zero, -s.weight_zero],
     )
     s = s.view(s.valid, sums=[[list(map(spread, tree)) for tree in plane] for plane in s.sums])
     for level in range(levels):
-        sums = [[_halve(tree) for tree in plane] for plane in s.sums]
+        sums = [[halve(tree) for tree in plane] for plane in s.sums]
         if level < levels - 1:
-            s = s.then(sums=sums, total=[_halve(plane) for plane in s.total])
+            s = s.then(sums=sums, total=[halve(plane) for plane in s.total])
         else:
             biases = list(zip(s.factors, (low_bias, high_bias), strict=True))
             corrections = [

@@ -4,7 +4,7 @@ from amaranth.hdl import Const, Module, Mux, Signal, signed
 from amaranth.utils import exact_log2
 
 from tilewright.config import Config
-from tilewright.hw import array
+from tilewright.hw import array, lut_array
 from tilewright.hw.accumulators import VALUE_DELAY
 from tilewright.hw.bits import fit
 from tilewright.hw.buffers import FilledBuffer
@@ -42,7 +42,7 @@ class GemmEngine(WindowEngine):
             final=s.final & s.closing,
         )
         s = self._read(m, s, advance, weights).then(tile=list(weights.words))
-        s = array.multiply(config, s)
+        s = lut_array.multiply(config, s) if config.lut_rows else array.multiply(config, s)
         summed = s.then()
         flags = {each.flag: Const(0) for each in reductions(config)}
         summed.before(VALUE_DELAY).bring(**flags, emits=Const(1))

@@ -4,7 +4,7 @@ import dataclasses
 import zlib
 from enum import IntEnum, IntFlag
 
-from tilewright.config import Config
+from tilewright.config import BUILD_KEYS, Config
 from tilewright.isa.formats import INSTRUCTIONS, Engine, Instruction, Uop
 from tilewright.isa.layout import layout
 
@@ -107,8 +107,8 @@ def identity(config: Config) -> int:
     """What IDENTITY reads on hardware that runs this config's streams."""
     keys = dataclasses.asdict(config) | {"post_lanes": config.lanes}
     for key in dataclasses.fields(config):
-        counts_copies = key.name in ("cores", "ports")  # A stream runs on any one core.
-        if counts_copies or (key.name not in _FIRST_KEYS and keys[key.name] == key.default):
+        at_default = key.name not in _FIRST_KEYS and keys[key.name] == key.default
+        if key.name in BUILD_KEYS or at_default:
             del keys[key.name]
     kinds: list[type[Instruction | Uop]] = [Uop, *INSTRUCTIONS]
     formats = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.config import Config
+from tilewright.config import BUILD_KEYS, Config
 from tilewright.ir import Array, Tensor
 from tilewright.runtime.device import Profile
 from tilewright.runtime.program import Program
@@ -67,13 +67,14 @@ def join(program: Program, results: Sequence[list[Array]]) -> list[Array]:
 def report(
     program: Program, rounds: Sequence[Round], backend: str, config: Config, compile_seconds: float
 ) -> Report:
-    """Of the whole batch, on a device with `config`'s cores."""
+    """Of the whole batch, on a device that was built as `config`."""
     reports = _reports(program, rounds, backend, compile_seconds)
     counts, first = [each.count for each in rounds], reports[0]
     inferences = sum(counts)
+    build = {key: getattr(config, key) for key in BUILD_KEYS}
     if inferences == config.cores == program.config.cores == 1:
-        return first
-    totals = {"cores": config.cores, "ports": config.ports} | {
+        return replace(first, config={**first.config, **build})
+    totals = build | {
         name: first.config[name] * config.cores
         for name in ("sram_bytes", "multipliers", "multipliers_outside_array")
     }

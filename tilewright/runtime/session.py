@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from tilewright import host
-from tilewright.config import Config
+from tilewright.config import BUILD_KEYS, Config
 from tilewright.errors import ConfigError, InputError, ModelError, StreamError, TilewrightError
 from tilewright.ir import Array, Tensor
 from tilewright.isa.assembly import disassemble
@@ -25,7 +25,6 @@ BAD_ATTRIBUTES = ArithmeticError, AttributeError, LookupError, TypeError, ValueE
 """What rules and kernels raise on attributes of types that no importer gives, but a bundle can."""
 
 _CLOSED = "the model was closed by another thread; close it only when all have finished"
-_COUNTS = "cores", "ports"
 _T = TypeVar("_T")
 
 
@@ -166,7 +165,7 @@ def check_hardware(wanted: Config, found: Config, wanted_by: str, found_in: str)
     if wanted == found or identity(wanted) == identity(found):
         return
     ours, theirs = (asdict(each) | {"post_lanes": each.lanes} for each in (wanted, found))
-    names = [name for name in ours if ours[name] != theirs[name] and name not in _COUNTS]
+    names = [name for name in ours if ours[name] != theirs[name] and name not in BUILD_KEYS]
     shown = [", ".join(f"{name} = {keys[name]}" for name in names[:4]) for keys in (ours, theirs)]
     more = f", and {len(names) - 4} more keys differ" if len(names) > 4 else ""
     raise ConfigError(

@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilewright import progress
-from tilewright.config import Config
+from tilewright.config import BUILD_KEYS, Config
 from tilewright.schedules import Schedule, ScheduleError, from_keys
 
 FORMAT_VERSION = 1
@@ -54,7 +54,7 @@ class Contents:
 
 def hardware_of(config: Config) -> Hardware:
     reference = asdict(Config())
-    core = asdict(replace(config, cores=1, ports=1))
+    core = asdict(config) | {name: reference[name] for name in BUILD_KEYS}
     keys = {name: value for name, value in core.items() if value != reference[name]}
     if config.lanes == config.block_out // 2:
         keys.pop("post_lanes", None)

@@ -19,6 +19,7 @@ CONFIGS: Mapping[str, Config] = {
     "oblong": Config(block_in=8, block_out=16),
     **{name: PRESETS[name] for name in ("reference", "small", "large")},
     "narrow": replace(PRESETS["tiny"], weight_bits=4, acc_bits=20),
+    "luts": replace(PRESETS["tiny"], lut_rows=2, lut_taps=1),
 }
 ACCIDENTS = (
     "soft reset",

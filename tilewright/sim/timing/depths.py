@@ -46,7 +46,7 @@ class Depths:
     gemm_latency: int
     """From that read to the accumulators."""
     alu_stages: int = 1
-    alu_latency: int = 5
+    alu_latency: int
     value_delay: int = 2
     """How long before its write an update reads its accumulator row."""
 
@@ -60,4 +60,7 @@ class Depths:
 
 def depths(config: Config) -> Depths:
     adder_tree = config.block_in.bit_length() - 1
-    return Depths(gemm_latency=adder_tree + 7)
+    return Depths(
+        gemm_latency=adder_tree + (10 if config.lut_rows else 7),
+        alu_latency=7 if config.lut_taps else 5,
+    )
