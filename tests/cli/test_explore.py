@@ -80,6 +80,27 @@ def test_it_finds_the_best_of_a_grid_in_a_third_of_the_trials(
         assert winner.cores == (2 if objective == "throughput" else 1)
 
 
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, (10, 3)),
+        ({"block_in": 16}, (0, 0)),
+        ({"block_in": 16, "alu_taps": 4}, (0, 1)),
+        ({"block_in": 16, "alu_taps": 4, "lut_taps": 0}, (2, 0)),
+        ({"lut_rows": 0}, None),
+    ],
+)
+def test_luts_multiply_only_what_the_dsp_blocks_cannot(explore, tmp_path, keys, expected):
+    wide = {"block_in": 32, "block_out": 16, "post_lanes": 8, "alu_taps": 3, "bus_bits": 64}
+    depths = {key: 512 for key in SEARCHED if key.endswith("depth")} | {"queue_depth": 32}
+    done = explore(*pinned(**wide | depths | keys, act_kib=128), "--jobs", 1, "--no-confirm")
+    if expected is None:
+        assert "no config that fits" in done.err
+    else:
+        winner = Config.load(tmp_path / "out/best.toml")
+        assert (winner.lut_rows, winner.lut_taps) == expected
+
+
 def test_the_winner_is_confirmed_on_the_rtl_and_makes_a_project(explore, command, tmp_path):
     done = explore(*pinned(), "--jobs", 1)
     assert "outputs equal the model's" in done.out and "off by +0.0%" in done.out

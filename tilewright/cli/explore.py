@@ -102,6 +102,7 @@ def _front_table(rows: Sequence[Row], board: Board) -> str:
         "array": "{block_in}x{block_out}",
         "lanes": "{post_lanes}",
         "taps": "{alu_taps}",
+        "in LUTs": "{lut_rows}+{lut_taps}",
         "batch": "{batch}",
         "cores": "{cores}",
         "bus": "{ports}x{bus_bits}",

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -28,6 +29,8 @@ _ROUNDS = 6
 """Of timing. Their size does not depend on the workers, so neither does the result."""
 _LEADERS = 8
 _BROOD = 50
+_RANDOM_SHARE = 0.5
+"""Of the guesses. After it, each new leader has all its neighbours guessed at too."""
 _LONGEST_STREAM, _SHORT_STREAM = 6, 3000
 """Tiny buffers take a large model minutes to compile. So no config is timed whose stream is this
 many times that of the best guess, unless it is short anyway."""
@@ -67,8 +70,8 @@ class Exploration:
 
 def explore(request: Request, bench: Bench) -> Exploration:
     search = _Search(request, bench.workloads)
-    search.breed()
     start = replace(request.start, post_lanes=request.start.lanes)
+    search.breed(start)
     timed: dict[Config, Point] = {}
     size = max(-(-request.trials // _ROUNDS), 4)
     while count := min(size, request.trials - len(timed)):
@@ -112,17 +115,22 @@ class _Search:
         self._instructions: dict[Config, float] = {}
         self._rooflines: dict[str, Roofline] = {}
 
-    def breed(self) -> None:
+    def breed(self, start: Config) -> None:
         """Mutate the leaders and the front of the guesses, starting from the presets."""
         request, dice = self.request, random.Random(self.request.seed)
-        origins = [request.start, *PRESETS.values()]
-        origins += filter(None, [nearest_fit(request.start, request.board)])
+        origins = [start, *PRESETS.values(), *filter(None, [nearest_fit(start, request.board)])]
+        self._guess([start] if self.space.admits(start) else [])
         self._guess(map(self.space.nearest, origins))
-        idle = 0
+        idle, climbed = 0, set[Config]()
         with progress.bar("Estimating configs", request.configs) as advance:
-            while len(self.guessed) < request.configs and idle < _PATIENCE:
-                pools, before = self._parents() or [origins], len(self.guessed)
-                for _ in range(min(_BROOD, request.configs - before)):
+            while (before := len(self.guessed)) < request.configs and idle < _PATIENCE:
+                pools, room = self._parents() or [origins], request.configs - before
+                fresh = [each for each in pools[0] if each not in climbed]
+                if fresh and before > request.configs * _RANDOM_SHARE:
+                    climbed.add(fresh[0])
+                    self._guess(islice(self.space.neighbours(fresh[0]), room))
+                    room = 0
+                for _ in range(min(_BROOD, room)):
                     parent, steps = dice.choice(dice.choice(pools)), dice.choice((1, 2, 2, 3, 4, 8))
                     known = len(self.guessed)
                     self._guess([self.space.mutate(parent, dice, steps)])
@@ -158,9 +166,13 @@ class _Search:
             return []
         configs = self._affordable()
         costs = np.array([self.guessed[each] for each in configs])
-        leaders = np.argsort(scores(costs, self.objective), kind="stable")[:_LEADERS].tolist()
-        edge = [configs[index] for index in front(costs)]
-        return [[configs[index] for index in leaders], edge, edge]
+        # One leader for each datapath, since the guess may favour the wrong one.
+        leaders: dict[tuple[int, ...], Config] = {}
+        for index in np.argsort(scores(costs, self.objective), kind="stable"):
+            each = configs[index]
+            datapath = each.block_in, each.block_out, each.lanes, each.batch, each.cores
+            leaders.setdefault(datapath, each)
+        return [list(leaders.values())[:_LEADERS], [configs[index] for index in front(costs)]]
 
     def _guess(self, configs: Iterable[Config | None]) -> None:
         for config in configs:

@@ -4,9 +4,11 @@ import dataclasses
 import difflib
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 from tilewright.boards import Board
-from tilewright.boards.fit import shortfalls, usage
+from tilewright.boards.fit import excess, shortfalls, unreachable, usage, within_dsps
 from tilewright.config import Config
 from tilewright.errors import ConfigError
 
@@ -17,13 +19,21 @@ ALLOWED: Settings = {
     key.name: values for key in dataclasses.fields(Config) if (values := key.metadata["allowed"])
 }
 """The keys that are numbers."""
+_DEPTHS = (
+    *("weight_depth", "acc_depth", "alu_depth", "param_depth", "tap_depth", "uop_depth"),
+    *("tables", "queue_depth"),
+)
 SEARCHED = (
     *("block_in", "block_out", "post_lanes", "alu_taps", "batch", "cores", "ports", "bus_bits"),
-    *("act_kib", "act_banks", "weight_depth", "acc_depth", "alu_depth", "param_depth"),
-    *("tap_depth", "uop_depth", "tables", "queue_depth"),
+    *("act_kib", "act_banks", *_DEPTHS),
 )
+DERIVED = "lut_rows", "lut_taps"
+"""These take whatever values the part's DSP blocks call for."""
 PRECISION = "input_bits", "weight_bits", "acc_bits"
 _REPAIRS = 6
+_IMPOSSIBLE = 1e3
+"""The excess of keys that make no config, or one that the board cannot connect."""
+_SAME_AREA = 1.002
 
 
 def parse_settings(texts: Sequence[str]) -> dict[str, tuple[int, ...]]:
@@ -59,6 +69,16 @@ def area(config: Config, board: Board) -> float:
     return (luts + dsps + brams) / 3
 
 
+def _full_depths(key: str, board: Board) -> list[int]:
+    """A RAM cell costs the same half empty, so a depth is left out if the next one is as cheap."""
+    areas = {}
+    for value in ALLOWED[key]:
+        with suppress(ConfigError):
+            areas[value] = area(dataclasses.replace(board.config, **{key: value}), board)
+    free = {a for a, b in pairwise(areas) if areas[b] <= _SAME_AREA * areas[a]}
+    return [value for value in ALLOWED[key] if value not in free]
+
+
 class Space:
     """Every config that it gives is valid and fits the board, by the estimate of its resources."""
 
@@ -72,21 +92,30 @@ class Space:
                     f"--set: {key} changes a model's results, so explore takes one value of it; "
                     "compare several with `tilewright sweep`"
                 )
-        self.board = board
+        self.board, self._settings = board, settings
         self.values = {key: [value] for key, value in numbers(start).items()}
         self.values |= {key: list(ALLOWED[key]) for key in SEARCHED}
         self.values["bus_bits"] = [n for n in ALLOWED["bus_bits"] if n <= board.memory.bits]
+        self.values |= {key: _full_depths(key, board) for key in _DEPTHS}
         self.values |= {key: sorted(values) for key, values in settings.items()}
+        self._derived = [sorted(settings.get(key, ())) for key in DERIVED]
+        self.values = {key: values for key, values in self.values.items() if key not in DERIVED}
         self.free = [key for key, values in self.values.items() if len(values) > 1]
-        self._made: dict[tuple[int, ...], Config | None] = {}
+        self._weighed: dict[tuple[int, ...], tuple[Config | None, float]] = {}
 
     def nearest(self, config: Config) -> Config | None:
         """With each key at the closest value that the space has, if that fits."""
         return self._make(self._project(config))
 
+    def admits(self, config: Config) -> bool:
+        """Whether it fits and meets the settings, even if the search would not come up with it."""
+        keys = numbers(config)
+        meets = all(keys[key] in values for key, values in self._settings.items())
+        return meets and not shortfalls(config, self.board)
+
     def neighbours(self, config: Config) -> Iterator[Config]:
         """One key a step up or down, or one up at the cost of another."""
-        keys = numbers(config)
+        keys = self._project(config)
         for key in self.free:
             up = self._step(keys, key, 1)
             trades = (self._step(up, other, -1) for other in self.free if other != key)
@@ -95,23 +124,30 @@ class Space:
                     yield found
 
     def mutate(self, config: Config, dice: random.Random, steps: int) -> Config | None:
-        """Random steps from any config, and then other keys down until it fits."""
+        """Random steps from any config, and then other keys down until it fits.
+
+        A key is likelier to go down the more of the excess that removes.
+        """
         keys, raised = self._project(config), set()
         for key in dice.choices(self.free, k=steps) if self.free else ():
             direction = dice.choice((-1, 1))
             keys = self._step(keys, key, direction)
             raised |= {key} if direction > 0 else set()
         for _ in range(_REPAIRS):
-            lowered = [k for k in self.free if k not in raised and keys[k] > self.values[k][0]]
-            if self._make(keys) or not lowered:
+            if self._make(keys):
                 break
-            keys = self._step(keys, dice.choice(lowered), -1)
+            options = [self._step(keys, key, -1) for key in self.free if key not in raised]
+            gains = [max(self._excess(keys) - self._excess(each), 0) for each in options]
+            if not any(gains):
+                break
+            (keys,) = dice.choices(options, gains)
         return self._make(keys)
 
     def _project(self, config: Config) -> dict[str, int]:
         return {
             key: min(self.values[key], key=lambda each: max(each / value, value / each))
             for key, value in numbers(config).items()
+            if key in self.values
         }
 
     def _step(self, keys: Mapping[str, int], key: str, direction: int) -> dict[str, int]:
@@ -120,11 +156,19 @@ class Space:
         return {**keys, key: values[index]}
 
     def _make(self, keys: Mapping[str, int]) -> Config | None:
+        config, over = self._weigh(keys)
+        return None if over else config
+
+    def _excess(self, keys: Mapping[str, int]) -> float:
+        return self._weigh(keys)[1]
+
+    def _weigh(self, keys: Mapping[str, int]) -> tuple[Config | None, float]:
         known = tuple(keys.values())
-        if known not in self._made:
-            try:
-                config = Config(**keys)
-                self._made[known] = None if shortfalls(config, self.board) else config
-            except ConfigError:
-                self._made[known] = None
-        return self._made[known]
+        if known not in self._weighed:
+            self._weighed[known] = None, _IMPOSSIBLE
+            with suppress(ConfigError):
+                least = {key: min(some, default=0) for key, some in zip(DERIVED, self._derived)}
+                config = within_dsps(Config(**keys, **least), self.board, *self._derived)
+                if not unreachable(config, self.board):
+                    self._weighed[known] = config, excess(config, self.board)
+        return self._weighed[known]
