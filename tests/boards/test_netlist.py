@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests.support import netlist
-from tests.support.backends import TINY
 from tests.support.oracle import assert_same, reference
 from tests.support.tflite_writer import Writer
 from tilewright import graph
@@ -15,19 +14,19 @@ from tilewright.runtime.session import Session
 from tilewright.sim.bench import Conditions
 from tilewright.sim.devices import SimulatedDevice
 from tilewright.sim.random_streams import random_job
+from tilewright.sim.regress import CONFIGS
 from tilewright.sim.rtl import RtlDevice
 from tilewright.sim.verilate import design_verilog
 
 pytestmark = pytest.mark.slow
 
-CONFIGS = {"tiny": TINY, "luts": dataclasses.replace(TINY, block_in=8, lut_rows=2, lut_taps=1)}
 
-
-@pytest.fixture(scope="module", params=CONFIGS.values(), ids=CONFIGS)
+@pytest.fixture(scope="module", params=["tiny", "luts"])
 def gates(request):
-    verilog = netlist.simulatable(netlist.synthesised(design_verilog(request.param)))
+    config = CONFIGS[request.param]
+    verilog = netlist.simulatable(netlist.synthesised(design_verilog(config)))
     assert all(f"  {cell} " in verilog for cell in ("LUT6", "DSP48E1", "RAMB18E1", "RAM32M"))
-    return RtlDevice(request.param, verilog=verilog, quick=True)
+    return RtlDevice(config, verilog=verilog, quick=True)
 
 
 @pytest.mark.parametrize("seed", range(6))

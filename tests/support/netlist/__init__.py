@@ -40,6 +40,7 @@ def simulatable(folder):
     library = (folder / "library.v").read_text()
     library = re.sub(r"\bspecify\b.*?\bendspecify\b", "", library, flags=re.S)
     used = set(re.findall(r"^  ([A-Z][A-Z0-9]+) ", netlist, re.M)) - {"RAMB18E1"}
+    assert "RAMB36E1" not in used, "its model is an empty shell; use a config with narrower RAMs"
     models = [
         re.search(rf"^module {cell}\b.*?^endmodule\n", library, re.M | re.S)[0]
         for cell in sorted(used)

@@ -27,6 +27,8 @@ _LEAST_TILES = 4
 """A small layer is still cut up, so that the next can start before it ends."""
 _LEAST_SLAB_TILES = 16
 """Weight tiles that are worth an instruction of their own."""
+_STORE_RUN_CYCLES = 4
+"""What storing a pixel of a narrow slab takes, which its sums must hide."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Setting:
     """Bytes that its input is streamed through, if it is."""
     after_slabs: bool = False
     """Its input is produced slab by slab."""
+    first: bool = False
+    """It starts its stream, so no earlier layer hides the wait for its weights."""
 
 
 def tile(layer: Layer, config: Config, setting: Setting, wanted: Schedule = DEFAULT) -> Tiling:
@@ -67,17 +71,19 @@ def tile(layer: Layer, config: Config, setting: Setting, wanted: Schedule = DEFA
     rows_needed = probe.depth * ceil_div(channels, config.block_out)
     # With few pixels the weights arrive more slowly than they are used, so each is used at once.
     starved = gemm and not buffer and band == height and _is_small(layer, config)
+    cold = gemm and setting.first and wanted.order != "rows"
+    cold = cold and _waits_for_weights(probe, band, buffer)
     if wanted.order:
         by_slab = wanted.order == "channels"
     elif gemm:
-        by_slab = starved or (rows_needed > cached_tiles(config) and not buffer)
+        by_slab = starved or cold or (rows_needed > cached_tiles(config) and not buffer)
     else:
         weighted = layer.reduction.weights is not None
         by_slab = setting.after_slabs or (weighted and rows_needed > config.tap_depth * 3 // 4)
     blocks = budget // (band * width if by_slab else width)
-    if starved:
+    if starved or cold:
         blocks = min(blocks, _LEAST_SLAB_TILES // probe.depth)
-    if setting.stored or buffer:
+    if (setting.stored or buffer) and not cold:
         burst = config.burst_beats * config.bus_bytes
         blocks = max(blocks, burst // config.block_out // (1 if gemm else 2))
     least_rows, least_cols = min(wanted.rows or 1, band), min(wanted.cols or 1, width)
@@ -108,6 +114,22 @@ def tile(layer: Layer, config: Config, setting: Setting, wanted: Schedule = DEFA
 def _is_small(layer: Layer, config: Config) -> bool:
     """Whether it has several pixels, but no more than a weight tile has bus beats."""
     return 1 < prod(layer.dst.shape[1:4]) <= buffers.shape(Buffer.WEIGHTS, config).beats
+
+
+def _waits_for_weights(probe: Tiling, band: int, buffer: int) -> bool:
+    """Whether a first layer starts much sooner, and ends no later, if it goes slab by slab."""
+    layer, config = probe.layer, probe.config
+    _, _, height, width, channels = layer.dst.shape
+    tiles = probe.depth * ceil_div(channels, config.block_out)
+    weights = tiles * buffers.shape(Buffer.WEIGHTS, config).bits // 8
+    return (
+        _LEAST_SLAB_TILES < tiles <= cached_tiles(config)
+        and band * width > 1
+        and probe.depth >= _STORE_RUN_CYCLES
+        and weights * height > 2 * layer.src.nbytes * band
+        # Streamed tiles, with their overlap, must still be there for the next slab.
+        and not 0 < buffer < 4 * layer.src.nbytes
+    )
 
 
 def _input_bytes(layer: Layer, slab: Slab, rows: int, cols: int) -> int:
