@@ -18,7 +18,7 @@ _P = ParamSpec("_P")
 _CLASSES = 1000
 
 
-def _bytes(net: Writer, output: Value) -> bytes:
+def to_bytes(net: Writer, output: Value) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         return net.save(Path(folder) / "network.tflite", output).read_bytes()
 
@@ -29,7 +29,7 @@ def _network(build: Callable[Concatenate[Writer, _P], Value]) -> Callable[_P, by
     @wraps(build)
     def write(*args: _P.args, **kwargs: _P.kwargs) -> bytes:
         net = Writer(seed=0)
-        return _bytes(net, build(net, *args, **kwargs))
+        return to_bytes(net, build(net, *args, **kwargs))
 
     return write
 
@@ -97,7 +97,7 @@ def plain_cnn(seed: int) -> bytes:
         for layer, kernel in enumerate(kernels):
             channels = int(net.rng.choice(widths[3 * stage : 5 * stage + 4]))
             x = net.conv(x, channels, int(kernel), 1 if layer else 2, activation="RELU")
-    return _bytes(net, net.dense(net.mean(x), 10, per_channel=True))
+    return to_bytes(net, net.dense(net.mean(x), 10, per_channel=True))
 
 
 @_network

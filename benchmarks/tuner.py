@@ -1,26 +1,29 @@
-"""The tuner against random search, on layers whose every tiling is measured.
+"""The tuner against random search, and what its learned model adds.
 
-    python -m benchmarks.tuner [NAME ...]
+    python -m benchmarks.tuner [--only layers drawn networks]
 
-Each figure is the median, over ten seeds, of the trials until a tiling within 1% of the best.
+For a layer, every tiling is measured, and a figure is the median over ten seeds of the trials until
+one within 1% of the best. For a network, it is the mean gain after a fixed number of trials.
 """
 
 import argparse
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
+from benchmarks import networks
 from tests.support.tflite_writer import Value, Writer
 from tilewright import graph
 from tilewright.cli.text import table
 from tilewright.config import Config
 from tilewright.lower.network import make_network
+from tilewright.lower.schedule.flow import Flow
 from tilewright.lower.scheduling import schedule
 from tilewright.schedules.log import Cost
 from tilewright.tune.schedules.features import Vector
@@ -29,13 +32,17 @@ from tilewright.tune.schedules.model import CostModel
 from tilewright.tune.schedules.moves import tile_axes
 from tilewright.tune.schedules.pieces import Piece
 from tilewright.tune.schedules.search import Search, affordable
-from tilewright.tune.schedules.space import Space
+from tilewright.tune.schedules.space import Point, Space
 
 SEEDS = range(10)
 NEAR = 1.01
 LEAST_SPEEDUP = 3
+DRAWN = 24
+NETWORK_TRIALS, NETWORK_SEEDS = 320, range(3)
 
-LAYERS: dict[str, Callable[[Writer], Value]] = {
+Build = Callable[[Writer], Value]
+
+LAYERS: dict[str, Build] = {
     "conv3x3": lambda net: net.conv(net.input((1, 8, 8, 64)), 64, 3),
     "expand1x1": lambda net: net.conv(net.input((1, 14, 14, 32)), 96),
     "project1x1": lambda net: net.conv(net.input((1, 7, 7, 384)), 96),
@@ -45,6 +52,54 @@ LAYERS: dict[str, Callable[[Writer], Value]] = {
     "stem": lambda net: net.conv(net.input((1, 32, 32, 3)), 64, 3, 2),
     "dense": lambda net: net.dense(net.input((16, 640)), 128),
 }
+NETWORKS: dict[str, Callable[[], bytes]] = {
+    "mobilenet_v1(64)": lambda: networks.mobilenet_v1(64),
+    "mobilenet_v2(64)": lambda: networks.mobilenet_v2(64),
+    "transformer_block(32, 128)": lambda: networks.transformer_block(32, 128),
+}
+
+
+def drawn_layer(seed: int) -> Build:
+    """The tuner was not developed on these."""
+    dice = Random(f"layer {seed}")
+    side, inputs, outputs = dice.randint(5, 20), 8 * dice.randint(1, 12), 8 * dice.randint(2, 16)
+    kernel, stride = dice.choice((1, 1, 3, 3, 5)), dice.choice((1, 1, 2))
+    kinds: list[Build] = [
+        *[lambda net: net.conv(net.input((1, side, side, inputs)), outputs, kernel, stride)] * 4,
+        lambda net: net.depthwise(net.input((1, side, side, outputs)), max(kernel, 3), stride),
+        lambda net: net.dense(net.input((side, 6 * inputs)), outputs),
+    ]
+    return dice.choice(kinds)
+
+
+def start(model: bytes, config: Config) -> tuple[list[Space], list[Point]]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tflite")).write_bytes(model)
+        network = make_network(graph.load(path), config)
+    spaces = [Space(flow, config) for flow in network.phases if isinstance(flow, Flow)]
+    streams = (step for step in schedule(network).steps if isinstance(step, list))
+    return spaces, [space.start(stages) for space, stages in zip(spaces, streams, strict=True)]
+
+
+class Costs(dict[str, Cost]):
+    """Measures each piece once."""
+
+    def __init__(self, config: Config) -> None:
+        self._meter = Meter(config)
+
+    def of(self, piece: Piece) -> Cost:
+        if piece.key not in self:
+            self[piece.key] = self._meter.piece(piece.stages)
+        return self[piece.key]
+
+    def round(self, search: Search) -> list[int]:
+        """The cycles of the next trials, from which the search then learns."""
+        trials = search.propose()
+        for trial in trials:
+            self.of(trial.baseline)
+        cycles = [self.of(trial.piece).cycles for trial in trials]
+        search.conclude(trials, self)
+        return cycles
 
 
 class EstimateOnly(CostModel):
@@ -61,31 +116,25 @@ class Unguided(EstimateOnly):
         return np.zeros(len(features))
 
 
+MODELS = Unguided, EstimateOnly, CostModel
+HEADER = "unguided", "estimate", "learned"
+
+
 class Case:
     """One layer, with the cycles of each distinct tiling that the tuner would consider."""
 
-    def __init__(self, name: str, config: Config) -> None:
+    def __init__(self, build: Build, config: Config) -> None:
         net = Writer(0)
-        with tempfile.TemporaryDirectory() as folder:
-            path = net.save(Path(folder, "layer.tflite"), LAYERS[name](net))
-            network = make_network(graph.load(path), config)
-        (flow,), (stages,) = network.phases, schedule(network).steps
-        self._space, self._meter = Space(flow, config), Meter(config)
-        self._start = self._space.start(stages)
-        self._costs: dict[str, Cost] = {}
-        self.default = self._cost(Piece(stages)).cycles
+        (self._space,), (self._start,) = start(networks.to_bytes(net, build(net)), config)
+        self._costs, stages = Costs(config), self._start.stages
+        self.default = self._costs.of(Piece(stages)).cycles
         axes = tile_axes(stages[0].layers[0])
         for values in product(*axes.values()):
             point = self._space.moved(self._start, {0: dict(zip(axes, values))})
             if point and affordable(stages, point.stages):
-                self._cost(Piece(point.stages))
+                self._costs.of(Piece(point.stages))
         self.cycles = [cost.cycles for cost in self._costs.values()]
         self.best = min(self.cycles)
-
-    def _cost(self, piece: Piece) -> Cost:
-        if piece.key not in self._costs:
-            self._costs[piece.key] = self._meter.piece(piece.stages)
-        return self._costs[piece.key]
 
     def at_random(self, seed: int) -> int:
         """Without repeats."""
@@ -99,36 +148,66 @@ class Case:
         )
         seen = [self.default]
         while min(seen) > NEAR * self.best:
-            if not (trials := search.propose()):
+            if not (cycles := self._costs.round(search)):
                 return len(self.cycles)
-            costs = {
-                x.key: self._cost(x) for trial in trials for x in (trial.piece, trial.baseline)
-            }
-            search.conclude(trials, costs)
-            seen += (costs[trial.piece.key].cycles for trial in trials)
+            seen += cycles
         return next(n for n, cycles in enumerate(seen, 1) if cycles <= NEAR * self.best)
 
     def medians(self) -> list[float]:
-        """Of random search, and of the tuner: unguided, by the estimate alone, and whole."""
+        """Of random search, and of the tuner with each of `MODELS`."""
         runs = [[self.at_random(seed) for seed in SEEDS]]
-        for model in Unguided, EstimateOnly, CostModel:
-            runs.append([self.tuned(seed, model) for seed in SEEDS])
+        runs += [[self.tuned(seed, model) for seed in SEEDS] for model in MODELS]
         return [statistics.median(each) for each in runs]
+
+
+def _layers(layers: Mapping[str, Build]) -> dict[str, list[float]]:
+    rows, found = [], {}
+    for name, build in layers.items():
+        case = Case(build, Config())
+        found[name] = case.medians()
+        near = sum(cycles <= NEAR * case.best for cycles in case.cycles)
+        sizes = f"{len(case.cycles):,}", str(near), f"{case.default / case.best - 1:.1%}"
+        rows.append([name, *sizes, *(f"{each:g}" for each in found[name])])
+    rows.append(["all", "", "", "", *(f"{sum(each):g}" for each in zip(*found.values()))])
+    header = "layer", "tilings", "near best", "default's excess", "random", *HEADER
+    print(table(header, rows, left=1), flush=True)
+    return found
+
+
+def _network_gains(model: bytes, config: Config) -> Iterator[float]:
+    (spaces, points), costs = start(model, config), Costs(config)
+
+    def cycles(points: Sequence[Point]) -> int:
+        return sum(costs.of(Piece(point.stages)).cycles for point in points)
+
+    for kind in MODELS:
+        tuned = []
+        for seed in NETWORK_SEEDS:
+            search, trials = Search(spaces, points, "cycles", seed, model=kind(seed)), 0
+            while trials < NETWORK_TRIALS and (count := len(costs.round(search))):
+                trials += count
+            tuned.append(cycles(search.points))
+        yield 1 - statistics.mean(tuned) / cycles(points)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(LAYERS)}")
-    rows, missed = [], []
-    for name in parser.parse_args().names or LAYERS:
-        case = Case(name, Config())
-        medians = case.medians()
-        near = sum(cycles <= NEAR * case.best for cycles in case.cycles)
-        sizes = f"{len(case.cycles):,}", str(near), f"{case.default / case.best - 1:.1%}"
-        rows.append([name, *sizes, *(f"{each:g}" for each in medians)])
-        missed += [name] * (medians[-1] * LEAST_SPEEDUP > medians[0])
-    header = "layer", "tilings", "near best", "default's excess", "random", "unguided"
-    print(table((*header, "estimate", "learned"), rows, left=1))
+    parts = ["layers", "drawn", "networks"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    only, found = parser.parse_args().only, {}
+    if "layers" in only:
+        found |= _layers(LAYERS)
+    if "drawn" in only:
+        drawn = _layers({f"drawn {seed}": drawn_layer(seed) for seed in range(DRAWN)})
+        # Random search needs so few trials on some that a third is less than the default and one.
+        found["the drawn layers together"] = [sum(each) for each in zip(*drawn.values())]
+    if "networks" in only:
+        rows = [
+            [name, *(f"{gain:.1%}" for gain in _network_gains(build(), Config()))]
+            for name, build in NETWORKS.items()
+        ]
+        print(table(("network", *HEADER), rows, left=1))
+    missed = [name for name, medians in found.items() if medians[-1] * LEAST_SPEEDUP > medians[0]]
     print(*(f"MISSED: {name} takes over a third of random's trials\n" for name in missed), sep="")
     return 1 if missed else 0
 

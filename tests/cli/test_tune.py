@@ -182,6 +182,30 @@ def test_seconds_cut_short_even_the_first_compilation(command, tmp_path):
     assert records(log, "start")
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_deadline_that_falls_in_a_finaliser_still_stops_it_and_spares_the_clean_up(
+    tune, monkeypatch
+):
+    reached = []
+
+    class Slow:
+        def __del__(self):
+            time.sleep(5)
+
+    def stuck(*_):
+        try:
+            Slow()
+            time.sleep(5)
+            reached.append("the end")
+        finally:
+            time.sleep(0.5)
+            reached.append("the clean-up")
+
+    monkeypatch.setattr("tilewright.cli.tune._tune", stuck)
+    assert "give more --seconds" in tune("--seconds", 0.3).out
+    assert reached == ["the clean-up"]
+
+
 def test_a_version_1_log_still_applies():
     samples = np.load(str(DEMO / "digits.npz"))
     with tilewright.compile(str(DEMO / "digits.tflite"), tuning=VERSION_1) as model:

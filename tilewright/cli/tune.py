@@ -3,6 +3,7 @@
 import argparse
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from tilewright.tune.workers import open_workers
 
 DEFAULT_SECONDS = 120
 _MAX_SECONDS = 10**7
+_RING_AGAIN = 0.2
 _PLOTS = ".png", ".svg", ".pdf"
 _UNITS = {"cycles": "cycles", "dram": "DRAM bytes"}
 
@@ -173,11 +175,16 @@ def _alarm(deadline: float) -> Iterator[None]:
         return
 
     def ring(*_: object) -> None:
-        raise _TimeUp
+        """Python drops an exception that is raised in a finaliser, so ring until one is heard."""
+        handled = sys.exception()
+        while handled and not isinstance(handled, _TimeUp):
+            handled = handled.__context__
+        if not handled:
+            raise _TimeUp
 
     previous = signal.signal(signal.SIGALRM, ring)
     try:
-        signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 1e-3))
+        signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 1e-3), _RING_AGAIN)
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

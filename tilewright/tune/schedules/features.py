@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.lower.schedule.cost import Work
+from tilewright.lower.schedule.cost import TILE_OVERHEAD, Work
 from tilewright.lower.schedule.stages import Placed, Stage
 from tilewright.lower.schedule.tiling import cached_tiles, ceil_div
 from tilewright.tune.schedules.space import Point, mark
@@ -17,6 +17,9 @@ from tilewright.tune.schedules.timeline import timeline
 Vector = NDArray[np.float64]
 
 _IMPERFECT_OVERLAP = 0.1
+_EXPOSED = 0.5
+"""The share of a layer's waits that its neighbours do not hide."""
+_INSTRUCTION_CYCLES = 2
 
 
 class Totals(NamedTuple):
@@ -31,10 +34,8 @@ class Totals(NamedTuple):
     fetches: float = 0
     beats: float = 0
     instructions: float = 0
-    busiest: float = 0
-    """The cycles of whichever engine, or way of the bus, a layer uses most."""
-    idle: float = 0
-    """The rest of the time that it takes alone."""
+    alone: float = 0
+    """If each layer ran by itself."""
     lead: float = 0
     """From its start to its first sums, with all that they wait for."""
     tail: float = 0
@@ -42,14 +43,18 @@ class Totals(NamedTuple):
     bands: float = 0
 
     @property
-    def longest(self) -> float:
-        reads = self.weights + self.loads + self.fetches
-        return max(self.gemm, self.alu, self.post, self.stores, reads)
+    def engines(self) -> tuple[float, ...]:
+        """Each way of the bus counts as one."""
+        return self.gemm, self.alu, self.post, self.stores, self.weights + self.loads + self.fetches
 
     @property
     def cycles(self) -> float:
-        """Layers that lean on different engines mostly overlap."""
-        return self.longest + _IMPERFECT_OVERLAP * (self.busiest - self.longest) + self.idle + 1
+        """Among other layers, whose work hides part of this, and is held up by part of it."""
+        longest = max(self.engines)
+        exposed = _EXPOSED * (self.alone - longest)
+        contention = _IMPERFECT_OVERLAP * (sum(self.engines) - longest)
+        overhead = _INSTRUCTION_CYCLES * self.instructions + TILE_OVERHEAD * self.bands
+        return longest + exposed + contention + overhead + 1
 
 
 class _Key:
@@ -114,11 +119,11 @@ def _figures(key: _Key, cached: bool) -> tuple[Totals, Vector]:
         *(work.gemm, work.alu, work.post, alone.weights, alone.loads, alone.stores, alone.fetches),
         beats=alone.beats,
         instructions=alone.instructions,
+        alone=alone.end,
         lead=alone.first_sum,
         tail=alone.end - alone.last_sum,
         bands=bands,
     )
-    found = found._replace(busiest=found.longest, idle=alone.end - found.longest)
 
     sums, slabs, chunks = work.gemm + work.alu, len(tiling.slabs), len(tiling.slabs[0].chunks)
     across = ceil_div(placed.layer.dst.shape[3], tiling.cols)

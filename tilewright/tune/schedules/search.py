@@ -1,8 +1,7 @@
 """The search, a round at a time. Its course depends only on the seed and on what is measured.
 
-A round visits a few *sites*: a group, or the edge between two. At each it draws many changes, and
-then more from those that the cost model likes best. It measures the best of all and one at random,
-and takes the best if it gains.
+A round visits a few *sites*: a group, or the edge between two. At each it draws many changes,
+measures those that the cost model likes best and one at random, and takes the best if it gains.
 """
 
 from collections import defaultdict
@@ -24,9 +23,11 @@ from tilewright.tune.schedules.space import Move, Point, Space
 OBJECTIVES = ("cycles", "dram")
 _SITES = 8
 _TRIALS_AT_SITE = 4
-_DRAWS = {False: 32, True: 16}
+_DRAWS = {False: 48, True: 16}
 """At a group, and at an edge."""
 _GENERATIONS, _PARENTS, _CHILDREN = 3, 4, 4
+"""Of draws from the best draws. They pay only for a layer that is a stream by itself, whose
+estimate is close; in a network they chase its errors."""
 _IDLE_ROUNDS = 5
 """With nothing new drawn, after which the space counts as searched."""
 
@@ -39,6 +40,10 @@ def score(cost: Cost, objective: str) -> tuple[int, int]:
 def affordable(before: Sequence[Stage], after: Sequence[Stage]) -> bool:
     """Far more instructions never pay, and would take long to measure."""
     return instructions(after) <= max(3 * instructions(before), 400)
+
+
+def _is_alone(space: Space) -> bool:
+    return len(space.flow.units) == 1
 
 
 class Site(NamedTuple):
@@ -163,7 +168,7 @@ class Search:
         again = self._candidates(site, [merged, *record.runners_up[:1]])
         record.runners_up = []
         pool = self._candidates(site, self._draw(site, stages))
-        for _ in range(_GENERATIONS):
+        for _ in range(_GENERATIONS if _is_alone(self.spaces[site.stream]) else 0):
             parents = [pool[key] for key in self._ranked(pool)[:_PARENTS]]
             pool |= self._candidates(site, [x for each in parents for x in self._children(each)])
         keys = [key for key in self._ranked(pool) if key not in again]
@@ -193,12 +198,10 @@ class Search:
 
     def _children(self, parent: Candidate) -> Iterator[Move]:
         """Its move with one more on top."""
-        stages = [stage for stage in parent.point.within(parent.span) if stage.layers]
+        (stage,) = parent.point.stages
         for _ in range(_CHILDREN):
-            more = self._inner_move(self._rng.choice(stages))
-            yield {
-                n: {**parent.move.get(n, {}), **more.get(n, {})} for n in {**parent.move, **more}
-            }
+            more = self._inner_move(stage)
+            yield {n: {**parent.move[n], **fields} for n, fields in more.items()}
 
     def _ranked(self, pool: Mapping[object, Candidate]) -> list[object]:
         """The most promising first."""
@@ -226,5 +229,8 @@ class Search:
         return found
 
     def _estimate(self, stages: Sequence[Stage], space: Space) -> float:
-        sums = totals(stages)
-        return sums.cycles if self._objective == "cycles" else sums.beats * space.config.bus_bytes
+        if self._objective != "cycles":
+            return totals(stages).beats * space.config.bus_bytes
+        if _is_alone(space):
+            return totals(stages).alone
+        return sum(totals([stage]).cycles for stage in stages)
