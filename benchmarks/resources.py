@@ -13,7 +13,8 @@ from tilewright.sim.verilate import design_verilog
 CONFIGS = {
     "tiny": PRESETS["tiny"],
     "reference": PRESETS["reference"],
-    # The model's factors were not read from these three.
+    # The model's factors were not read from the rest.
+    "luts": replace(PRESETS["small"], block_in=16, lut_rows=6, lut_taps=2),
     "small": PRESETS["small"],
     "batch2": replace(PRESETS["tiny"], batch=2, act_kib=32, weight_depth=2048, alu_taps=1),
     "oblong": replace(

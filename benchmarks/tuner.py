@@ -16,6 +16,7 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
+from scipy.stats import spearmanr
 
 from benchmarks import networks
 from tests.support.tflite_writer import Value, Writer
@@ -116,7 +117,26 @@ class Unguided(EstimateOnly):
         return np.zeros(len(features))
 
 
-MODELS = Unguided, EstimateOnly, CostModel
+class Recorded(CostModel):
+    """The whole model, with the estimate, the score and the measurement of each trial."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(seed)
+        self.trials: list[tuple[float, float, float]] = []
+        self._scores: dict[bytes, float] = {}
+
+    def predict(self, features: Sequence[Vector], estimates: Sequence[float]) -> Vector:
+        scores = super().predict(features, estimates)
+        self._scores |= {each.tobytes(): score for each, score in zip(features, scores)}
+        return scores
+
+    def learn(self, features: Vector, estimate: float, measured: float) -> None:
+        if features.tobytes() in self._scores:
+            self.trials.append((estimate, self._scores[features.tobytes()], measured))
+        super().learn(features, estimate, measured)
+
+
+MODELS = Unguided, EstimateOnly, Recorded
 HEADER = "unguided", "estimate", "learned"
 
 
@@ -174,20 +194,25 @@ def _layers(layers: Mapping[str, Build]) -> dict[str, list[float]]:
     return found
 
 
-def _network_gains(model: bytes, config: Config) -> Iterator[float]:
+def _network(model: bytes, config: Config) -> Iterator[str]:
+    """The gain with each of `MODELS`; then how well the estimate ranks, and the learned score."""
     (spaces, points), costs = start(model, config), Costs(config)
 
     def cycles(points: Sequence[Point]) -> int:
         return sum(costs.of(Piece(point.stages)).cycles for point in points)
 
+    ranked = []
     for kind in MODELS:
         tuned = []
         for seed in NETWORK_SEEDS:
-            search, trials = Search(spaces, points, "cycles", seed, model=kind(seed)), 0
+            guide, trials = kind(seed), 0
+            search = Search(spaces, points, "cycles", seed, model=guide)
             while trials < NETWORK_TRIALS and (count := len(costs.round(search))):
                 trials += count
             tuned.append(cycles(search.points))
-        yield 1 - statistics.mean(tuned) / cycles(points)
+            ranked += guide.trials if isinstance(guide, Recorded) else []
+        yield f"{1 - statistics.mean(tuned) / cycles(points):.1%}"
+    yield from (f"{each:.2f}" for each in spearmanr(ranked).statistic[-1, :-1])
 
 
 def main() -> int:
@@ -202,11 +227,8 @@ def main() -> int:
         # Random search needs so few trials on some that a third is less than the default and one.
         found["the drawn layers together"] = [sum(each) for each in zip(*drawn.values())]
     if "networks" in only:
-        rows = [
-            [name, *(f"{gain:.1%}" for gain in _network_gains(build(), Config()))]
-            for name, build in NETWORKS.items()
-        ]
-        print(table(("network", *HEADER), rows, left=1))
+        rows = [[name, *_network(build(), Config())] for name, build in NETWORKS.items()]
+        print(table(("network", *HEADER, "estimate's rank", "learned rank"), rows, left=1))
     missed = [name for name, medians in found.items() if medians[-1] * LEAST_SPEEDUP > medians[0]]
     print(*(f"MISSED: {name} takes over a third of random's trials\n" for name in missed), sep="")
     return 1 if missed else 0
