@@ -15,7 +15,7 @@ from tilewright.api import compile_graph
 from tilewright.config import Config
 
 CYCLES = {
-    "tiny_kws": 15_675,
+    "tiny_kws": 16_090,
     "tiny_ad": 34_594,
     "tiny_resnet8": 47_991,
     "tiny_vww": 50_353,

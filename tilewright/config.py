@@ -13,6 +13,7 @@ from tilewright.errors import ConfigError
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 16
+_MOST_LISTED = 20
 BUILD_KEYS = "lut_rows", "lut_taps", "cores", "ports"
 """Configs that differ only in these run the same streams."""
 
@@ -168,6 +169,8 @@ PRESETS: Mapping[str, Config] = {
 def _use(allowed: Sequence[int]) -> str:
     if len(allowed) == 1:
         return f"only {allowed[0]} is supported"
+    if len(allowed) > _MOST_LISTED:
+        return f"use one of {allowed[0]}, {allowed[1]}, {allowed[2]} and so on to {allowed[-1]}"
     return f"use one of {', '.join(map(str, allowed))}"
 
 

@@ -11,7 +11,8 @@ from tilewright.boards.fit import require_fit, usage
 from tilewright.config import PRESETS, Config
 from tilewright.errors import ConfigError
 
-WIDE = {"block_in": 32, "act_kib": 128, "act_banks": 4}
+SHRUNK = {"act_kib": 128, "act_banks": 4}
+WIDE = {"block_in": 32, **SHRUNK}
 
 
 def refusal(config, board):
@@ -46,11 +47,12 @@ def test_the_cause_is_named_and_only_it_is_changed():
     ("keys", "cause", "fix"),
     [
         ({"alu_taps": 4}, "234 DSP48E1", {"lut_taps": 1}),
+        ({"block_in": 32}, "346 DSP48E1", SHRUNK | {"lut_rows": 10, "lut_taps": 3}),
         (WIDE, "346 DSP48E1", {"lut_rows": 10, "lut_taps": 3}),
         (WIDE | {"lut_rows": 32, "lut_taps": 3}, "LUT, but 42,560", {"lut_rows": 10}),
     ],
 )
-def test_luts_stand_in_for_missing_dsp_blocks_before_anything_shrinks(keys, cause, fix):
+def test_luts_stand_in_for_missing_dsp_blocks_before_the_array_shrinks(keys, cause, fix):
     message = refusal(Config(**keys), load_board("pynq-z2"))
     assert cause in message and changes(message) == fix
 

@@ -101,6 +101,13 @@ def test_luts_multiply_only_what_the_dsp_blocks_cannot(explore, tmp_path, keys, 
         assert (winner.lut_rows, winner.lut_taps) == expected
 
 
+def test_pinned_lut_multipliers_get_an_array_and_taps_that_hold_them(explore, tmp_path):
+    pins = "--set", "lut_rows=32", "--set", "lut_taps=7"
+    assert explore(*pins, "--trials", 1, "--jobs", 1, "--no-confirm").status == 0
+    winner = Config.load(tmp_path / "out/best.toml")
+    assert (winner.lut_rows, winner.lut_taps) == (32, 7)
+
+
 def test_the_winner_is_confirmed_on_the_rtl_and_makes_a_project(explore, command, tmp_path):
     done = explore(*pinned(), "--jobs", 1)
     assert "outputs equal the model's" in done.out and "off by +0.0%" in done.out
@@ -170,6 +177,7 @@ def test_a_resumed_search_equals_one_on_a_cluster_that_loses_a_worker(
         (["--set", "weight_bits=4"], "set weight_bits = 8"),
         (pinned(block_in=64, block_out=64), "no config that fits"),
         (["--set", "acc_bits=16"], "set acc_bits = "),
+        (["--set", "lut_rows=32", "--set", "block_in=16"], "needs block_in of at least 32"),
         (["--trials", 0], "use 1 to"),
         (["--board", "nothing"], "unknown board"),
     ],

@@ -94,9 +94,10 @@ def test_a_log_is_not_applied_to_other_hardware_or_another_model(tune, apply):
     assert set(unfused.schedules) == {"default"}
 
 
-def test_a_log_carries_over_to_a_build_that_multiplies_in_luts(tune, apply, tmp_path):
+def test_a_result_carries_over_to_multipliers_in_luts_but_no_trial_does(tune, apply, tmp_path):
     (tmp_path / "c.toml").write_text('preset = "tiny"\nlut_rows = 2\n')
     assert "tuned" in apply("--tuning", tune().log, config=tmp_path / "c.toml").schedules
+    assert "of which 0 came from the log" in tune("--config", tmp_path / "c.toml").out
 
 
 def test_a_log_cut_anywhere_resumes_to_the_same_result(tune, apply, tmp_path, monkeypatch):

@@ -38,7 +38,7 @@ def test_the_timeline_follows_the_timing_model(preset, seed):
 
 
 @pytest.mark.parametrize("name", ["conv3x3", "strided", "conv5x5"])
-def test_by_default_a_first_layer_does_not_wait_for_all_its_weights(name):
+def test_by_default_a_layer_alone_does_not_wait_for_all_its_weights(name):
     (space, default), costs = layer(LAYERS[name], Config()), Costs(Config())
     waiting = space.moved(default, {0: {"order": "rows"}})
     assert costs.of(Piece(default.stages)).cycles < 0.9 * costs.of(Piece(waiting.stages)).cycles

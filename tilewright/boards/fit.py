@@ -1,6 +1,7 @@
 """Whether a config fits a board, and if not, a near one that does."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -13,11 +14,13 @@ from tilewright.isa.cores import PAGE_BYTES, cores_on, register_bytes
 LOGIC_SHARE = 0.8
 """Of LUTs and flip-flops. The rest is for the interconnect, routing and the estimate's error."""
 
-_SHRINK = (
+_BUFFERS = (
     *("queue_depth", "tap_depth", "uop_depth", "param_depth", "tables", "alu_depth", "acc_depth"),
-    *("act_banks", "alu_taps", "act_kib", "weight_depth", "post_lanes", "batch", "cores"),
-    *("block_in", "block_out", "bus_bits"),
+    *("act_banks", "act_kib", "weight_depth"),
 )
+_BUFFER_STEPS = 3
+"""Up to this many halvings of the buffers harm less than a smaller datapath does."""
+_SHRINK = *_BUFFERS, "alu_taps", "post_lanes", "batch", "cores", "block_in", "block_out", "bus_bits"
 """Keys that can be lowered, roughly from the least harmful on."""
 
 
@@ -77,15 +80,15 @@ def _most_cores(board: Board) -> int:
 
 
 def within_dsps(
-    config: Config, board: Board, rows: Sequence[int] = (), taps: Sequence[int] = ()
+    config: Config, board: Board, lut_rows: Sequence[int] = (), lut_taps: Sequence[int] = ()
 ) -> Config:
     """With the cheapest `lut_rows` and `lut_taps` that leave the part enough DSP blocks.
 
-    `rows` and `taps` limit the choice, and rise. If none will do, the config is unchanged.
+    Rising values for either limit the choice. If none will do, the config is unchanged.
     """
-    rows = [n for n in rows or range(0, config.block_in + 1, 2) if n <= config.block_in]
+    rows = [n for n in lut_rows or range(0, config.block_in + 1, 2) if n <= config.block_in]
     options = []
-    for tap in (n for n in taps or range(config.alu_taps + 1) if n <= config.alu_taps):
+    for tap in (n for n in lut_taps or range(config.alu_taps + 1) if n <= config.alu_taps):
         for row in rows:
             if config.cores * dsp_blocks(config, board.family, row, tap) <= board.resources.dsps:
                 options.append((lut_multipliers(config, row, tap), row, tap))
@@ -120,10 +123,6 @@ def nearest_fit(config: Config, board: Board) -> Config | None:
 
     Multipliers move into LUTs wherever that saves a step.
     """
-
-    def over(each: Config) -> float:
-        return min(excess(each, board), excess(within_dsps(each, board), board))
-
     cores = min(config.cores, _most_cores(board))
     found = dataclasses.replace(
         config,
@@ -133,12 +132,11 @@ def nearest_fit(config: Config, board: Board) -> Config | None:
         cores=cores,
         ports=min(config.ports, cores, len(board.kind.ports)),
     )
-    while shortfalls(within_dsps(found, board), board):
-        best = min(_smaller(found), key=over, default=found)
-        if over(best) >= over(found):
-            fallbacks = (board.config, PRESETS["small"], PRESETS["tiny"])
-            return next((each for each in fallbacks if not shortfalls(each, board)), None)
-        found = best
+    shrunk = _shrunk(found, board, _BUFFERS, _BUFFER_STEPS) or _shrunk(found, board, _SHRINK)
+    if not shrunk:
+        fallbacks = (board.config, PRESETS["small"], PRESETS["tiny"])
+        return next((each for each in fallbacks if not shortfalls(each, board)), None)
+    found = shrunk
     for key in (*reversed(_SHRINK), "ports"):
         with suppress(ConfigError):
             restored = dataclasses.replace(found, **{key: getattr(config, key)})
@@ -150,9 +148,25 @@ def nearest_fit(config: Config, board: Board) -> Config | None:
     return within_dsps(found, board)
 
 
-def _smaller(config: Config) -> Iterator[Config]:
+def _shrunk(
+    config: Config, board: Board, keys: Sequence[str], steps: float = math.inf
+) -> Config | None:
+    """Each step lowers the key that takes most off the excess."""
+
+    def over(each: Config) -> float:
+        return min(excess(each, board), excess(within_dsps(each, board), board))
+
+    while shortfalls(within_dsps(config, board), board):
+        best = min(_smaller(config, keys), key=over, default=config)
+        if not steps or over(best) >= over(config):
+            return None
+        config, steps = best, steps - 1
+    return config
+
+
+def _smaller(config: Config, keys: Sequence[str]) -> Iterator[Config]:
     allowed = {key.name: key.metadata["allowed"] for key in dataclasses.fields(Config)}
-    for key in _SHRINK:
+    for key in keys:
         value = config.lanes if key == "post_lanes" else getattr(config, key)
         for lower in [each for each in allowed[key] if each < value][-1:]:
             ports = min(config.ports, lower) if key == "cores" else config.ports

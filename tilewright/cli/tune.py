@@ -176,7 +176,7 @@ def _alarm(deadline: float) -> Iterator[None]:
 
     def ring(*_: object) -> None:
         """Python drops an exception that is raised in a finaliser, so ring until one is heard."""
-        handled = sys.exception()
+        handled = sys.exc_info()[1]
         while handled and not isinstance(handled, _TimeUp):
             handled = handled.__context__
         if not handled:

@@ -43,8 +43,8 @@ class Setting:
     """Bytes that its input is streamed through, if it is."""
     after_slabs: bool = False
     """Its input is produced slab by slab."""
-    first: bool = False
-    """It starts its stream, so no earlier layer hides the wait for its weights."""
+    alone: bool = False
+    """It is a stream by itself, so no other layer hides its wait for weights."""
 
 
 def tile(layer: Layer, config: Config, setting: Setting, wanted: Schedule = DEFAULT) -> Tiling:
@@ -71,7 +71,7 @@ def tile(layer: Layer, config: Config, setting: Setting, wanted: Schedule = DEFA
     rows_needed = probe.depth * ceil_div(channels, config.block_out)
     # With few pixels the weights arrive more slowly than they are used, so each is used at once.
     starved = gemm and not buffer and band == height and _is_small(layer, config)
-    cold = gemm and setting.first and wanted.order != "rows"
+    cold = gemm and setting.alone and not wanted.channels and wanted.order != "rows"
     cold = cold and _waits_for_weights(probe, band, buffer)
     if wanted.order:
         by_slab = wanted.order == "channels"
@@ -117,7 +117,7 @@ def _is_small(layer: Layer, config: Config) -> bool:
 
 
 def _waits_for_weights(probe: Tiling, band: int, buffer: int) -> bool:
-    """Whether a first layer starts much sooner, and ends no later, if it goes slab by slab."""
+    """Whether a layer that runs alone ends sooner if it starts on the first slab's weights."""
     layer, config = probe.layer, probe.config
     _, _, height, width, channels = layer.dst.shape
     tiles = probe.depth * ceil_div(channels, config.block_out)

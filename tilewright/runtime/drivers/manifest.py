@@ -23,7 +23,7 @@ class Manifest:
     clock_hz: int
     cores: int = 1
     ports: int = 1
-    """The identity leaves these two out. So does the file, where they are 1."""
+    """A driver needs these two, which the identity lacks. The file omits them where they are 1."""
 
     @classmethod
     def of(cls, config: Config, registers: int, clock_mhz: float) -> "Manifest":

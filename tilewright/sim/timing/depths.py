@@ -59,6 +59,7 @@ class Depths:
 
 
 def depths(config: Config) -> Depths:
+    """Multipliers in LUTs add the stages of `hw.lut_array` and `hw.alu`."""
     adder_tree = config.block_in.bit_length() - 1
     return Depths(
         gemm_latency=adder_tree + (10 if config.lut_rows else 7),

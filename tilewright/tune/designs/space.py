@@ -27,8 +27,8 @@ SEARCHED = (
     *("block_in", "block_out", "post_lanes", "alu_taps", "batch", "cores", "ports", "bus_bits"),
     *("act_kib", "act_banks", *_DEPTHS),
 )
-DERIVED = "lut_rows", "lut_taps"
-"""These take whatever values the part's DSP blocks call for."""
+DERIVED = {"lut_rows": "block_in", "lut_taps": "alu_taps"}
+"""These take whatever values the part's DSP blocks call for, up to another key's."""
 PRECISION = "input_bits", "weight_bits", "acc_bits"
 _REPAIRS = 6
 _IMPOSSIBLE = 1e3
@@ -98,8 +98,13 @@ class Space:
         self.values["bus_bits"] = [n for n in ALLOWED["bus_bits"] if n <= board.memory.bits]
         self.values |= {key: _full_depths(key, board) for key in _DEPTHS}
         self.values |= {key: sorted(values) for key, values in settings.items()}
-        self._derived = [sorted(settings.get(key, ())) for key in DERIVED]
-        self.values = {key: values for key, values in self.values.items() if key not in DERIVED}
+        self._derived = {key: sorted(settings.get(key, ALLOWED[key])) for key in DERIVED}
+        for key, bound in DERIVED.items():
+            least = self._derived[key][0]
+            del self.values[key]
+            self.values[bound] = [value for value in self.values[bound] if value >= least]
+            if not self.values[bound]:
+                raise ConfigError(f"--set: {key} = {least} needs {bound} of at least {least}")
         self.free = [key for key, values in self.values.items() if len(values) > 1]
         self._weighed: dict[tuple[int, ...], tuple[Config | None, float]] = {}
 
@@ -167,8 +172,8 @@ class Space:
         if known not in self._weighed:
             self._weighed[known] = None, _IMPOSSIBLE
             with suppress(ConfigError):
-                least = {key: min(some, default=0) for key, some in zip(DERIVED, self._derived)}
-                config = within_dsps(Config(**keys, **least), self.board, *self._derived)
+                least = {key: values[0] for key, values in self._derived.items()}
+                config = within_dsps(Config(**keys, **least), self.board, **self._derived)
                 if not unreachable(config, self.board):
                     self._weighed[known] = config, excess(config, self.board)
         return self._weighed[known]

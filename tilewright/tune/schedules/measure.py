@@ -40,7 +40,10 @@ class Meter:
         if self.device:
             return f"device {self.device.name}"
         usual = self.dram_latency == DramTiming.latency
-        return self.backend if usual else f"{self.backend} at latency {self.dram_latency}"
+        name = self.backend if usual else f"{self.backend} at latency {self.dram_latency}"
+        # These lengthen pipelines, so a result carries over but a count of cycles does not.
+        luts = [key for key in ("lut_rows", "lut_taps") if getattr(self.config, key)]
+        return f"{name} with {' and '.join(luts)}" if luts else name
 
     def piece(self, stages: Sequence[Stage]) -> Cost:
         offsets, data_bytes = plan_data(in_dram(stages), self.config)
