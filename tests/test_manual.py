@@ -71,5 +71,5 @@ def test_every_config_key_is_listed_with_its_default():
     listed = dict(re.findall(r"^\| `(\w+)` \| (\w+) \|", manual.split("## Keys")[1], re.M))
     keys = dataclasses.fields(Config)
     assert {key.name: listed.get(key.name) for key in keys} == {
-        key.name: str(key.default or "unset") for key in keys
+        key.name: "unset" if key.default is None else str(key.default) for key in keys
     }
