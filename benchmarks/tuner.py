@@ -73,13 +73,20 @@ def drawn_layer(seed: int) -> Build:
     return dice.choice(kinds)
 
 
-def start(model: bytes, config: Config) -> tuple[list[Space], list[Point]]:
+def _start(model: bytes, config: Config) -> tuple[list[Space], list[Point]]:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.tflite")).write_bytes(model)
         network = make_network(graph.load(path), config)
     spaces = [Space(flow, config) for flow in network.phases if isinstance(flow, Flow)]
     streams = (step for step in schedule(network).steps if isinstance(step, list))
     return spaces, [space.start(stages) for space, stages in zip(spaces, streams, strict=True)]
+
+
+def layer(build: Build, config: Config) -> tuple[Space, Point]:
+    """Its space, and its default."""
+    net = Writer(0)
+    (space,), (point,) = _start(networks.to_bytes(net, build(net)), config)
+    return space, point
 
 
 class Costs(dict[str, Cost]):
@@ -144,8 +151,7 @@ class Case:
     """One layer, with the cycles of each distinct tiling that the tuner would consider."""
 
     def __init__(self, build: Build, config: Config) -> None:
-        net = Writer(0)
-        (self._space,), (self._start,) = start(networks.to_bytes(net, build(net)), config)
+        self._space, self._start = layer(build, config)
         self._costs, stages = Costs(config), self._start.stages
         self.default = self._costs.of(Piece(stages)).cycles
         axes = tile_axes(stages[0].layers[0])
@@ -196,7 +202,7 @@ def _layers(layers: Mapping[str, Build]) -> dict[str, list[float]]:
 
 def _network(model: bytes, config: Config) -> Iterator[str]:
     """The gain with each of `MODELS`; then how well the estimate ranks, and the learned score."""
-    (spaces, points), costs = start(model, config), Costs(config)
+    (spaces, points), costs = _start(model, config), Costs(config)
 
     def cycles(points: Sequence[Point]) -> int:
         return sum(costs.of(Piece(point.stages)).cycles for point in points)

@@ -3,19 +3,11 @@
 import numpy as np
 import pytest
 
-from benchmarks import networks
-from benchmarks.tuner import LAYERS, LEAST_SPEEDUP, Case, Costs, drawn_layer, start
-from tests.support.tflite_writer import Writer
+from benchmarks.tuner import LAYERS, LEAST_SPEEDUP, Case, Costs, drawn_layer, layer
 from tilewright.config import PRESETS, Config
 from tilewright.tune.schedules.features import totals
 from tilewright.tune.schedules.model import CostModel
 from tilewright.tune.schedules.pieces import Piece
-
-
-def layer(build, config):
-    net = Writer(0)
-    (space,), (point,) = start(networks.to_bytes(net, build(net)), config)
-    return space, point
 
 
 @pytest.mark.parametrize("name", ["depthwise", "strided"])

@@ -104,14 +104,15 @@ def _logic(config: Config) -> Iterator[tuple[float, float]]:
     # The two tap generators.
     yield 60 * address, 118 * address
     # GEMM: the adder trees, then each output's sum and accumulator.
-    trees = (10.5 + config.weight_bits) * (inputs - 1) * outputs
+    adder = 10.5 + config.weight_bits
+    trees = adder * (inputs - 1) * outputs
     acc, tile = config.acc_bits, config.weight_bits * inputs * outputs
     yield (
         100 + planes * (trees + (22 + 3 * acc) * outputs + 12 * inputs),
         350 + tile + planes * (trees + (24 + 3 * acc) * outputs + 18 * inputs),
     )
     # Multipliers in LUTs. With any in the array, the trees lose their first level.
-    rows, first_level = config.lut_rows, (10.5 + config.weight_bits) * inputs / 2 * outputs
+    rows, first_level = config.lut_rows, adder * inputs / 2 * outputs
     yield (
         planes * (lut_multipliers(config, rows, config.lut_taps) - first_level * bool(rows)),
         planes * outputs * (5 * config.weight_bits * rows + 96 * config.lut_taps),

@@ -8,6 +8,7 @@ that, and applies the weight zero point, from the sum of the inputs.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from amaranth.hdl import Cat, Const, Value
 from amaranth.utils import exact_log2
@@ -34,6 +35,16 @@ def packed(pair: Value, low_bits: int) -> Expr:
     return Cat(even, Const(0, low_bits - len(even)), odd).as_signed()
 
 
+def spread(both: Value, low_bits: int, levels: int) -> Expr:
+    """Make room for the even channel's carries, from so many levels of adders."""
+    return Cat(both[:low_bits], Const(0, levels), both[low_bits:])
+
+
+def term_bits(config: Config) -> int:
+    """The zero point is a byte, however narrow the weights are."""
+    return 2 * config.input_bits + 1 + int(exact_log2(config.block_in))
+
+
 def multiply(config: Config, s: Stage) -> Stage:
     """From `inputs[plane][block_in]`, `tile` and `weight_zero` to `terms[plane][block_out]`.
 
@@ -42,17 +53,11 @@ def multiply(config: Config, s: Stage) -> Stage:
     levels = exact_log2(config.block_in)
     high_bits = config.weight_bits + config.input_bits
     low_bits = high_bits + 1
-    # The zero point is a byte, however narrow the weights are.
-    term_bits = 2 * config.input_bits + 1 + levels
     low_bias, high_bias = 1 << low_bits - 1, 1 << high_bits - 1
 
     def product(pair: Value, x: Value) -> Expr:
         biased = packed(pair, low_bits) * x + (high_bias << low_bits | low_bias)
         return biased[: low_bits + high_bits]
-
-    def spread(both: Value) -> Expr:
-        """Make room for the carries of the even channel."""
-        return Cat(both[:low_bits], Const(0, levels), both[low_bits:])
 
     pairs, per_row = words(Cat(s.tile), 2 * config.weight_bits), config.block_out // 2
     s = s.then(
@@ -63,7 +68,8 @@ def multiply(config: Config, s: Stage) -> Stage:
         total=[halve(inputs) for inputs in s.inputs],
         factors=[-(1 << config.weight_bits - 1) - s.weight_zero, -s.weight_zero],
     )
-    s = s.view(s.valid, sums=[[list(map(spread, tree)) for tree in plane] for plane in s.sums])
+    spaced = partial(spread, low_bits=low_bits, levels=levels)
+    s = s.view(s.valid, sums=[[list(map(spaced, tree)) for tree in plane] for plane in s.sums])
     for level in range(levels):
         sums = [[halve(tree) for tree in plane] for plane in s.sums]
         if level < levels - 1:
@@ -79,7 +85,7 @@ def multiply(config: Config, s: Stage) -> Stage:
     return s.then(
         terms=[
             [
-                fit(half + correction, term_bits)
+                fit(half + correction, term_bits(config))
                 for (both,) in plane
                 for half, correction in zip((both[:split], both[split:]), corrections, strict=True)
             ]

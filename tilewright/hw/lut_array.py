@@ -9,7 +9,7 @@ from amaranth.hdl import Cat, Const, Value
 from amaranth.utils import exact_log2
 
 from tilewright.config import Config
-from tilewright.hw.array import halve, packed
+from tilewright.hw.array import halve, packed, spread, term_bits
 from tilewright.hw.bits import Expr, fit, words
 from tilewright.hw.pipeline import Stage
 from tilewright.hw.shift_add import shift_and_add
@@ -33,10 +33,6 @@ def multiply(config: Config, s: Stage) -> Stage:
     if first:
         arrivals[_CASCADE_STAGES] = _cascades(config, s, rows[:first], field)
 
-    def spread(both: Value) -> Expr:
-        """Make room for the carries of the even channel."""
-        return Cat(both[:field], Const(0, split - field), both[field:])
-
     none: Trees = [[[] for _ in range(config.block_out // 2)] for _ in s.inputs]
     s = s.view(s.valid, sums=none, total=s.inputs)
     for stage in range(1, levels + _CHAIN_STAGES + 1):
@@ -46,18 +42,16 @@ def multiply(config: Config, s: Stage) -> Stage:
         )
         for plane, words_of_plane in zip(s.sums, arrivals.get(stage, none), strict=True):
             for tree, new in zip(plane, words_of_plane, strict=True):
-                tree += map(spread, new)
+                tree += (spread(both, field, levels - 1) for both in new)
 
     early, bias = s.before(1), config.block_in // 2 << field - 1
     corrections = early.then(
         corrections=[-early.weight_zero * total + -bias for (total,) in early.total]
     ).corrections
-    # The zero point is a byte, however narrow the weights are.
-    term_bits = 2 * config.input_bits + 1 + levels
     return s.then(
         terms=[
             [
-                fit(half + correction, term_bits)
+                fit(half + correction, term_bits(config))
                 for (both,) in plane
                 for half in (both[:split], both[split:])
             ]

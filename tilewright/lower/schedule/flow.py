@@ -32,6 +32,8 @@ class Flow:
         fuse: bool,
     ) -> None:
         self.units = units
+        self.alone = len(units) == 1
+        """Its one unit has no other to overlap with."""
         self.writers: dict[Storage, list[int]] = defaultdict(list)
         self.chip_readers: dict[Storage, list[int]] = defaultdict(list)
         """Layers that can read a tensor where its writer left it in the scratchpad."""

@@ -95,7 +95,7 @@ def make_stages(
                 int((done[1:] - done[:-1]).max()),
                 stored=stored or loads_other,
                 buffer=0 if bands else len(addresses[layer.src]),
-                alone=len(plan.flow.units) == 1,
+                alone=plan.flow.alone,
                 after_slabs=layer.src.storage in by_slab and layer.src.storage in addresses,
             )
             wanted = schedules.get(layer, DEFAULT)

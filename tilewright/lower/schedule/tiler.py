@@ -72,7 +72,7 @@ def tile(layer: Layer, config: Config, setting: Setting, wanted: Schedule = DEFA
     # With few pixels the weights arrive more slowly than they are used, so each is used at once.
     starved = gemm and not buffer and band == height and _is_small(layer, config)
     cold = gemm and setting.alone and not wanted.channels and wanted.order != "rows"
-    cold = cold and _waits_for_weights(probe, band, buffer)
+    cold = cold and _waits_for_weights(probe, rows_needed, band, buffer)
     if wanted.order:
         by_slab = wanted.order == "channels"
     elif gemm:
@@ -116,11 +116,10 @@ def _is_small(layer: Layer, config: Config) -> bool:
     return 1 < prod(layer.dst.shape[1:4]) <= buffers.shape(Buffer.WEIGHTS, config).beats
 
 
-def _waits_for_weights(probe: Tiling, band: int, buffer: int) -> bool:
+def _waits_for_weights(probe: Tiling, tiles: int, band: int, buffer: int) -> bool:
     """Whether a layer that runs alone ends sooner if it starts on the first slab's weights."""
     layer, config = probe.layer, probe.config
-    _, _, height, width, channels = layer.dst.shape
-    tiles = probe.depth * ceil_div(channels, config.block_out)
+    _, _, height, width, _ = layer.dst.shape
     weights = tiles * buffers.shape(Buffer.WEIGHTS, config).bits // 8
     return (
         _LEAST_SLAB_TILES < tiles <= cached_tiles(config)

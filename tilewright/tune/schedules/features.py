@@ -113,7 +113,8 @@ def describe(before: Point, after: Point, span: range) -> Vector:
 def _figures(key: _Key, cached: bool) -> tuple[Totals, Vector]:
     placed = key.placed
     tiling, config = placed.tiling, placed.tiling.config
-    work, alone = Work.of(tiling), timeline(placed, cached)
+    work = Work.of(tiling)
+    alone = timeline(placed, work, cached)
     bands = sum(stop > start for start, stop in pairwise(placed.done))
     found = Totals(
         *(work.gemm, work.alu, work.post, alone.weights, alone.loads, alone.stores, alone.fetches),

@@ -42,10 +42,6 @@ def affordable(before: Sequence[Stage], after: Sequence[Stage]) -> bool:
     return instructions(after) <= max(3 * instructions(before), 400)
 
 
-def _is_alone(space: Space) -> bool:
-    return len(space.flow.units) == 1
-
-
 class Site(NamedTuple):
     stream: int
     start: int
@@ -168,7 +164,7 @@ class Search:
         again = self._candidates(site, [merged, *record.runners_up[:1]])
         record.runners_up = []
         pool = self._candidates(site, self._draw(site, stages))
-        for _ in range(_GENERATIONS if _is_alone(self.spaces[site.stream]) else 0):
+        for _ in range(_GENERATIONS if self.spaces[site.stream].flow.alone else 0):
             parents = [pool[key] for key in self._ranked(pool)[:_PARENTS]]
             pool |= self._candidates(site, [x for each in parents for x in self._children(each)])
         keys = [key for key in self._ranked(pool) if key not in again]
@@ -187,20 +183,19 @@ class Search:
         return [Trial(site, each, cut(each.point, span), baseline) for each in chosen.values()]
 
     def _draw(self, site: Site, stages: Sequence[Stage]) -> list[Move]:
-        draws, rng = range(_DRAWS[site.edge]), self._rng
+        draws = _DRAWS[site.edge]
         if site.edge:
-            return [outer_move(stages[0], stages[1], rng) for _ in draws]
-        return [self._inner_move(stages[0]) for _ in draws]
+            return [outer_move(stages[0], stages[1], self._rng) for _ in range(draws)]
+        return self._inner_moves(stages[0], draws)
 
-    def _inner_move(self, stage: Stage) -> Move:
+    def _inner_moves(self, stage: Stage, draws: int) -> list[Move]:
         weights = [layer_totals(placed).cycles ** 0.5 for placed in stage.layers]
-        return inner_move(stage, weights, self._rng, self._regroup)
+        return [inner_move(stage, weights, self._rng, self._regroup) for _ in range(draws)]
 
     def _children(self, parent: Candidate) -> Iterator[Move]:
         """Its move with one more on top."""
         (stage,) = parent.point.stages
-        for _ in range(_CHILDREN):
-            more = self._inner_move(stage)
+        for more in self._inner_moves(stage, _CHILDREN):
             yield {n: {**parent.move[n], **fields} for n, fields in more.items()}
 
     def _ranked(self, pool: Mapping[object, Candidate]) -> list[object]:
@@ -231,6 +226,6 @@ class Search:
     def _estimate(self, stages: Sequence[Stage], space: Space) -> float:
         if self._objective != "cycles":
             return totals(stages).beats * space.config.bus_bytes
-        if _is_alone(space):
+        if space.flow.alone:
             return totals(stages).alone
         return sum(totals([stage]).cycles for stage in stages)

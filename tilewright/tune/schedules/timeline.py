@@ -59,10 +59,10 @@ class _Steps(NamedTuple):
     """The last of its rows, counted over all images."""
 
 
-def timeline(placed: Placed, cached: bool) -> Timeline:
+def timeline(placed: Placed, work: Work, cached: bool) -> Timeline:
     """`cached` says that its weights stay on chip from band to band."""
     tiling, layer, config = placed.tiling, placed.layer, placed.tiling.config
-    steps, work, chunks = _steps(placed), Work.of(tiling), tiling.slabs[0].chunks
+    steps, chunks = _steps(placed), tiling.slabs[0].chunks
     box = steps.rows, steps.cols, steps.channels
     depth = np.array([tiling.weight_rows(chunk) for chunk in chunks])[steps.chunk]
     weight_rows = depth * -(-steps.channels // config.block_out)
