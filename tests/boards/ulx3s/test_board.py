@@ -128,7 +128,8 @@ def test_frames_that_are_too_long_or_too_short_are_ignored(board):
     filling = protocol.MAX_FRAME_BYTES - len(request(0)) - protocol.CRC_BYTES
     junk = [protocol.frame(request(filling))[:-1] + b"more" + END, protocol.frame(b"\2")]
     replies = []
-    with cabled(board) as (cable, device):
+    # A quick repeat could cross its reply, and so be answered too.
+    with cabled(board, retry_seconds=120) as (cable, device):
         cable.to_board = lambda frame: (junk.pop() if junk else b"") + frame
         cable.to_host = lambda frame: replies.append(frame) or frame
         device.allocate(np.ones(1, np.uint8), 1)
