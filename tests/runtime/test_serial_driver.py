@@ -1,6 +1,7 @@
 """The serial driver's promises, against the simulated ULX3S and against ports with no board."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from tilewright.isa.formats import Engine, Fault
 from tilewright.isa.registers import Activity, Control, Register
 from tilewright.runtime.device import DeviceFault
 from tilewright.runtime.drivers.serial import SerialDevice, protocol
+from tilewright.runtime.drivers.serial.protocol import Operation
 
 ENDLESS = "STORE dram=0 sram=0 length=1024 cols=4000 rows=4000"
 
@@ -162,11 +164,25 @@ def test_another_config_is_refused_and_the_port_released(board):
     opened(board).close()
 
 
-def test_the_clock_is_measured():
-    with powered(clock_error=0.01) as board, opened(board) as device:
-        assert device.clock_mhz == pytest.approx(1.01 * BOARD.clock_mhz, abs=0.34)
-    with powered(clock_error=0.033) as board, pytest.raises(DeviceError, match="clock runs at"):
-        opened(board)
+def a_sequence_for_each_place_of_the_last_zero():
+    """The board times that byte, and its place decides which way the count of cycles rounds."""
+    fields = {"operation": Operation.HELLO, "count": protocol.size(protocol.GREETING), "address": 0}
+    hellos = (protocol.pack(protocol.REQUEST, sequence=n, **fields) for n in range(1 << 16))
+    return {protocol.frame(hello).rindex(0): n for n, hello in enumerate(hellos)}.values()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_clock_is_measured_whichever_way_the_count_rounds(monkeypatch, sign):
+    """At 50 MHz, 2% is 3 cycles of a zero byte's 150, and one more is 2.67%."""
+    near = 1 + sign * 0.0199
+    for sequence in a_sequence_for_each_place_of_the_last_zero():
+        monkeypatch.setattr(secrets, "randbelow", lambda _, first=sequence: first - 1)
+        with powered(clock_error=near - 1) as board, opened(board) as device:
+            assert device.clock_mhz == pytest.approx(near * BOARD.clock_mhz, abs=1 / 3)
+        for error in 0.027, 0.033:
+            with powered(clock_error=sign * error) as board:
+                with pytest.raises(DeviceError, match="clock runs at"):
+                    opened(board)
 
 
 def test_memory_runs_out_with_a_clear_message_and_comes_back(board):

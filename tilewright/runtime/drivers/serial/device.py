@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from fractions import Fraction
 
 import numpy as np
 
@@ -78,16 +79,20 @@ def _greet(channel: Channel) -> dict[str, int]:
 
 
 def _measured_mhz(greeting: dict[str, int]) -> float:
-    """The board has counted its cycles during a zero byte, which the USB chip's own clock timed."""
-    one_cycle = protocol.BAUD / protocol.LOW_BITS_OF_ZERO / 1e6
-    measured, built = greeting["zero_cycles"] * one_cycle, greeting["clock_hz"] / 1e6
-    if abs(measured - built) > built * (CLOCK_TOLERANCE - 1) + one_cycle:
+    """The board has counted its cycles during a zero byte, which the USB chip's own clock timed.
+
+    The count is less than one cycle out, so a whole cycle past the tolerance proves a bad clock.
+    """
+    one_cycle = Fraction(protocol.BAUD, protocol.LOW_BITS_OF_ZERO)
+    measured, built = greeting["zero_cycles"] * one_cycle, greeting["clock_hz"]
+    mhz = float(measured / 10**6)
+    if abs(measured - built) >= built * (Fraction(str(CLOCK_TOLERANCE)) - 1) + one_cycle:
         raise DeviceError(
-            f"the board's clock runs at {measured:.1f} MHz, but its bitstream was built for "
-            f"{built:g} MHz, so results could be wrong; check the board's oscillator, and that the "
-            f"serial adapter can make {protocol.BAUD} baud"
+            f"the board's clock runs at {mhz:.1f} MHz, but its bitstream was built for "
+            f"{built / 1e6:g} MHz, so results could be wrong; check the board's oscillator, and "
+            f"that the serial adapter can make {protocol.BAUD} baud"
         )
-    return measured
+    return mhz
 
 
 class _Link:
