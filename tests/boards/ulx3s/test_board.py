@@ -86,7 +86,8 @@ def test_a_start_whose_reply_is_lost_runs_once(board):
         cable.to_board = watch
         cable.to_host = lambda frame: b"" if len(starts) in (1, 2) else frame
         memory.execute(job.stream_offset, job.stream_bytes)
-    assert starts == [0, 0, 0]
+    # A further repeat may cross the reply that gets through.
+    assert len(starts) >= 3 and not any(starts)
     assert board.counts().runs == 1
 
 
