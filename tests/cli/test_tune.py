@@ -180,11 +180,15 @@ def test_seconds_cut_short_even_the_first_compilation(command, tmp_path):
     assert records(log, "start")
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_deadline_that_falls_in_a_finaliser_still_stops_it_and_spares_the_clean_up(
     tune, monkeypatch
 ):
-    reached = []
+    reached, reported = [], []
+    monkeypatch.setattr(sys, "unraisablehook", lambda each: reported.append(each.exc_type))
+
+    class Faulty:
+        def __del__(self):
+            raise ZeroDivisionError
 
     class Slow:
         def __del__(self):
@@ -194,6 +198,7 @@ def test_a_deadline_that_falls_in_a_finaliser_still_stops_it_and_spares_the_clea
 
     def stuck(*_):
         try:
+            Faulty()
             Slow()
             time.sleep(5)
             reached.append("the end")
@@ -204,6 +209,7 @@ def test_a_deadline_that_falls_in_a_finaliser_still_stops_it_and_spares_the_clea
     monkeypatch.setattr("tilewright.cli.tune._tune", stuck)
     assert "give more --seconds" in tune("--seconds", 1000).out
     assert reached == ["the clean-up"]
+    assert reported == [ZeroDivisionError]
 
 
 def test_a_version_1_log_still_applies():

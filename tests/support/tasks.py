@@ -14,6 +14,13 @@ def nap(seconds):
     return seconds, os.getpid()
 
 
+def touch_a_minute_apart(paths):
+    first, second = paths
+    first.touch()
+    time.sleep(60)
+    second.touch()
+
+
 def refuse(text):
     raise ModelError(text)
 

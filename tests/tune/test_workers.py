@@ -3,6 +3,8 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -54,6 +56,21 @@ def test_no_worker_or_tool_outlives_its_parent(how):
     # Every descendant holds the pipe, so it ends only when they all have.
     parent.communicate(timeout=60)
     assert parent.returncode == -how
+
+
+def test_ctrl_c_is_heard_though_the_system_hands_it_to_another_thread(tmp_path):
+    """As it may when a stopped process continues. No task ends meanwhile to wake the main one."""
+    started, ended = tmp_path / "started", tmp_path / "ended"
+
+    def press():
+        while not started.exists():
+            time.sleep(0.01)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    threading.Thread(target=press, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt), open_workers(None, 2) as workers:
+        list(workers.map(tasks.touch_a_minute_apart, [(started, ended)]))
+    assert not ended.exists()
 
 
 @pytest.mark.slow

@@ -182,6 +182,11 @@ def _alarm(deadline: float) -> Iterator[None]:
         if not handled:
             raise _TimeUp
 
+    def report_others(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is not _TimeUp:
+            report(dropped)
+
+    report, sys.unraisablehook = sys.unraisablehook, report_others
     previous = signal.signal(signal.SIGALRM, ring)
     try:
         signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 1e-3), _RING_AGAIN)
@@ -189,3 +194,4 @@ def _alarm(deadline: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+        sys.unraisablehook = report

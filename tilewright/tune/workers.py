@@ -21,6 +21,8 @@ from tilewright.errors import InputError, ToolError
 MAX_JOBS = 256
 _RESTARTS = 2
 """Of the local processes, with no result in between."""
+_POLL_SECONDS = 0.2
+"""A signal that the system hands to another thread is handled only when the main one wakes."""
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -113,7 +115,9 @@ class _Processes(Workers):
             try:
                 for index in sorted(taken.keys() - running.values()):
                     running[self._pool.submit(function, taken[index])] = index
-                done = min(wait(running, return_when=FIRST_COMPLETED).done, key=running.__getitem__)
+                while not (ready := wait(running, _POLL_SECONDS, FIRST_COMPLETED).done):
+                    pass
+                done = min(ready, key=running.__getitem__)
                 result = done.result()
             except BrokenProcessPool:
                 if (restarts := restarts + 1) > _RESTARTS:
