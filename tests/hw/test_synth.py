@@ -46,7 +46,6 @@ def test_mistakes_get_a_message(arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_memory_with_two_write_ports_is_found_in_flip_flops():
     result = synth.synthesise(DESIGN, "unit")
     assert result.unmapped == ["ports"]

@@ -102,16 +102,23 @@ def synthesise(design: str, top: str = TOP, yosys: Sequence[str] = ()) -> Synthe
     )
     if not path:
         raise ToolError("Yosys's `sta` found no path; use Yosys 0.69 or later")
-    memories = re.findall(r"cell \$mem_v2 \\?(\S+).*?SIZE (\d+).*?\\WIDTH (\d+)", unmapped, re.S)
     return Synthesis(
         cells=statistics["design"]["num_cells_by_type"],
         longest_path=re.sub(r"(?m)^Warning.*\n", "", path[2]),
         nanoseconds=int(path[1]) / 1000,
-        unmapped=[
-            name for name, rows, bits in memories if int(rows) * int(bits) > REGISTER_FILE_BITS
-        ],
+        unmapped=_buffers(unmapped),
         tool=" ".join(statistics["creator"].split()[:2]),
     )
+
+
+def _buffers(dump: str) -> list[str]:
+    """The names of the large memories. Releases of Yosys order a cell's parameters differently."""
+    names = []
+    for cell in dump.split("cell $mem_v2 ")[1:]:
+        parameters = dict(re.findall(r"parameter \\(\w+) (.*)", cell))
+        if int(parameters["SIZE"]) * int(parameters["WIDTH"]) > REGISTER_FILE_BITS:
+            names.append(parameters["MEMID"].strip('"\\'))
+    return names
 
 
 def _timed_ram(depth: int, bits: int) -> str:
