@@ -22,7 +22,7 @@ BEYOND_ONNXRUNTIME = (
     "(conv_transpose.*|matmul_vector)-QOperator.*",
     # or gives them scales or zero points that vary along an axis which the array cannot follow,
     "matmul_constant_left-QDQ.*channel",
-    "matmul_constant_batch.*QUInt8-channel",
+    "matmul_constant_batch-(QDQ.*|.*QUInt8)-channel",
     # or fails, or writes a file that it cannot run itself.
     "(conv_old_clip|conv_transpose_grouped|softmax_old|upsample)-QDQ.*channel",
     "gemm_scaled.*channel",
@@ -47,3 +47,18 @@ def test_operator(name, form, types, tmp_path):
     inputs, model = net.sample(), graph.load(path)
     assert_within_one_step(path, model, inputs)
     run_on_accelerator(path, model, inputs, CASES[name].host)
+
+
+@pytest.mark.parametrize("name", ["matmul_constant_batch", "matmul_constant_left"])
+def test_scales_along_the_summed_axis_keep_a_product_on_the_host_until_calibrated(
+    name, tmp_path, caplog
+):
+    net, source = CASES[name].write(tmp_path / "model.onnx", sink=True)
+    calibration, inputs = net.calibration(3), net.sample()
+    path = quantise_with_onnxruntime(source, calibration, "QDQ", *TYPES[0])
+    model = graph.load(path)
+    assert "leaves 1 convolution(s) or product(s) in float" in caplog.text
+    assert_within_one_step(path, model, inputs)
+    run_on_accelerator(path, model, inputs, CASES[name].host | {"MatMul"})
+    calibrated = graph.load(path, calibration)
+    run_on_accelerator(path, calibrated, inputs, CASES[name].host, calibration=calibration)
