@@ -43,7 +43,7 @@ class Cable:
     """Between a new `port` and the board. `to_board` and `to_host` may change each frame.
 
     While the board works on a sound request, repeats are lost, so that a slow simulator is not
-    buried under them.
+    buried under them. So is one that crosses an unharmed reply, so that tests can count frames.
     """
 
     def __init__(self, board):
@@ -53,6 +53,7 @@ class Cable:
         self.port = os.ttyname(self._held_open)
         self._board = os.open(board.port, os.O_RDWR | os.O_NOCTTY)
         self._awaiting, self._closing = False, threading.Event()
+        self._request = self._answered = None
         self._thread = threading.Thread(target=self._relay, daemon=True)
         self._thread.start()
 
@@ -73,11 +74,12 @@ class Cable:
 
     def _pass_on(self, source, frame):
         if source == self._board:
-            self._awaiting = False
-            os.write(self._host, self.to_host(frame))
-        elif not self._awaiting:
+            changed = self.to_host(frame)
+            self._awaiting, self._answered = False, self._request if frame in changed else None
+            os.write(self._host, changed)
+        elif not self._awaiting and frame != self._answered:
             changed = self.to_board(frame)
-            self._awaiting = frame in changed
+            self._awaiting, self._request = frame in changed, frame
             os.write(self._board, changed)
 
 

@@ -86,8 +86,7 @@ def test_a_start_whose_reply_is_lost_runs_once(board):
         cable.to_board = watch
         cable.to_host = lambda frame: b"" if len(starts) in (1, 2) else frame
         memory.execute(job.stream_offset, job.stream_bytes)
-    # A further repeat may cross the reply that gets through.
-    assert len(starts) >= 3 and not any(starts)
+    assert starts == [0, 0, 0]
     assert board.counts().runs == 1
 
 
@@ -129,8 +128,7 @@ def test_frames_that_are_too_long_or_too_short_are_ignored(board):
     filling = protocol.MAX_FRAME_BYTES - len(request(0)) - protocol.CRC_BYTES
     junk = [protocol.frame(request(filling))[:-1] + b"more" + END, protocol.frame(b"\2")]
     replies = []
-    # A quick repeat could cross its reply, and so be answered too.
-    with cabled(board, retry_seconds=120) as (cable, device):
+    with cabled(board) as (cable, device):
         cable.to_board = lambda frame: (junk.pop() if junk else b"") + frame
         cable.to_host = lambda frame: replies.append(frame) or frame
         device.allocate(np.ones(1, np.uint8), 1)
