@@ -57,8 +57,13 @@ def design_verilog(config: Config) -> str:
 
 _GENERATE = """
 import json, pathlib, sys
-from tilewright import config, hw
-pathlib.Path("tilewright.v").write_text(hw.verilog(config.Config(**json.loads(sys.argv[1]))))
+from tilewright import TilewrightError, config
+try:
+    from tilewright import hw
+    text = hw.verilog(config.Config(**json.loads(sys.argv[1])))
+    pathlib.Path("tilewright.v").write_text(text)
+except (TilewrightError, OSError, MemoryError) as error:
+    sys.exit(str(error) or "out of memory")
 """
 
 

@@ -3,11 +3,10 @@
 import importlib.util
 import json
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright import progress
+from tilewright import progress, wasm
 from tilewright.errors import ConfigError, ToolError
 from tilewright.files import write_atomically
 from tilewright.sim.toolchain import run_tool
@@ -113,10 +112,5 @@ def _settings(folder: Path) -> tuple[str, float]:
 
 
 def _run(tool: str, arguments: list[str], folder: Path) -> None:
-    """Through this interpreter, since its scripts may not be on the PATH."""
-    code = f"import sys, {_PACKAGES[tool]} as tool; sys.exit(tool.run_{tool}(sys.argv[1:]))"
-    try:
-        run_tool([sys.executable, "-P", "-c", code, *arguments], folder)
-    except ToolError as error:
-        name = tool.replace("_", "-")
-        raise ToolError(str(error).replace(Path(sys.executable).name, name, 1)) from None
+    command = wasm.command(_PACKAGES[tool], f"run_{tool}")
+    run_tool([*command, *arguments], folder, name=tool.replace("_", "-"))
