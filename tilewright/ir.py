@@ -110,6 +110,14 @@ class State:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """What the model's author called each of a graph's inputs and outputs, by position."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Graph:
     """Operators in an order that they can run in. Each tensor is written once."""
 
@@ -119,6 +127,7 @@ class Graph:
     states: tuple[State, ...] = ()
     macs: int = 0
     """Nominal multiply-accumulates of the source model's convolutions and matrix products."""
+    signature: Signature | None = None
 
     def __str__(self) -> str:
         lines = [f"input {tensor}" for tensor in self.inputs]

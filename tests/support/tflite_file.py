@@ -133,6 +133,17 @@ class FileWriter:
             )
         return self._codes[kind]
 
+    def signature(self, inputs, outputs, key="serving_default", subgraph=0):
+        """Add a signature. `inputs` and `outputs` give a tensor for each of its names."""
+        inputs, outputs = (
+            [schema.TensorMapT(name=name, tensorIndex=x.index) for name, x in names.items()]
+            for names in (inputs, outputs)
+        )
+        entry = schema.SignatureDefT(
+            inputs=inputs, outputs=outputs, signatureKey=key, subgraphIndex=subgraph
+        )
+        self.model.signatureDefs = [*(self.model.signatureDefs or []), entry]
+
     def save(self, path, outputs):
         """Write the model with these outputs (one tensor or a list), and return the path."""
         self._set_edges(self.inputs, [outputs] if isinstance(outputs, Value) else outputs)

@@ -15,6 +15,7 @@ from tilewright.graph.tflite.inputs import InputShapes, resolve_shapes
 from tilewright.graph.tflite.node import Node
 from tilewright.graph.tflite.reader import Subgraph
 from tilewright.graph.tflite.scope import Scope
+from tilewright.graph.tflite.signature import signature_of
 from tilewright.graph.tflite.variables import Variables
 from tilewright.graph.validate import blaming, check_tensor, unsupported
 from tilewright.ir import Graph, Op, State, Tensor
@@ -67,7 +68,9 @@ class Importer:
         scope = Scope(main, self.main_names, {})
         entries = {scope.names[index]: main.tensors[index] for index in main.inputs}
         require(len(entries) == len(main.inputs), "an input is listed twice")
-        for index, shape in zip(main.inputs, resolve_shapes(entries, input_shapes), strict=True):
+        signature = signature_of(main, self.main_names)
+        shapes = resolve_shapes(entries, input_shapes, signature.inputs if signature else ())
+        for index, shape in zip(main.inputs, shapes, strict=True):
             scope.write(index, replace(scope.declared(index), shape=shape))
             check_tensor(scope.read(index))
         outputs = self._run(scope)
@@ -78,6 +81,7 @@ class Importer:
             ops=ops,
             states=(*self.builder.states, *self.variables.states()),
             macs=sum(map(macs, ops)),
+            signature=signature,
         )
 
     def call(self, index: int, arguments: Sequence[Tensor]) -> list[Tensor]:

@@ -9,8 +9,13 @@ from tilewright.graph.tflite.reader import TensorEntry
 InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 
 
-def resolve_shapes(inputs: Mapping[str, TensorEntry], wanted: InputShapes | None) -> list[Shape]:
-    """The shape of each input: the user's, which must suit the model, or else the model's."""
+def resolve_shapes(
+    inputs: Mapping[str, TensorEntry], wanted: InputShapes | None, aliases: Sequence[str] = ()
+) -> list[Shape]:
+    """The shape of each input: the user's, which must suit the model, or else the model's.
+
+    The user may also call an input by its name in the signature, which `aliases` gives by position.
+    """
     if wanted is None:
         wanted = {}
     elif not isinstance(wanted, Mapping):
@@ -20,8 +25,12 @@ def resolve_shapes(inputs: Mapping[str, TensorEntry], wanted: InputShapes | None
                 f"but {len(wanted)} were given"
             )
         wanted = dict(zip(inputs, wanted, strict=True))
-    for name in wanted.keys() - inputs.keys():
-        raise InputError(f"the model has no input {name!r}; it has {', '.join(inputs)}")
+    known = dict(zip(aliases, inputs, strict=False)) | {name: name for name in inputs}
+    for name in wanted.keys() - known.keys():
+        raise InputError(f"the model has no input {name!r}; it has {', '.join(aliases or inputs)}")
+    given, wanted = len(wanted), {known[name]: shape for name, shape in wanted.items()}
+    if len(wanted) < given:
+        raise InputError("an input has two shapes, under its two names; give only one")
     shapes = []
     for name, entry in inputs.items():
         shape = tuple(map(int, wanted.get(name, entry.shape)))

@@ -4,8 +4,9 @@ import inspect
 import math
 import re
 import struct
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -64,12 +65,18 @@ class OperatorEntry:
         return self.type.removesuffix(" (custom)")
 
 
+Aliases = tuple[tuple[str, int], ...]
+"""The names that a signature gives, each with the index of its tensor."""
+
+
 @dataclass(frozen=True)
 class Subgraph:
     tensors: tuple[TensorEntry, ...]
     operators: tuple[OperatorEntry, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    input_aliases: Aliases = ()
+    output_aliases: Aliases = ()
 
 
 def read_model(path: Path) -> tuple[Subgraph, ...]:
@@ -124,7 +131,31 @@ class _Reader:
         require(version == _SCHEMA_VERSION, f"its schema version is {version}; only 3 is supported")
         if not 0 < count <= limits.OPERATORS:
             raise _damaged(f"it has {count} subgraphs")
-        return tuple(self._subgraph(self._model.Subgraphs(index)) for index in range(count))
+        main, *others = (self._subgraph(self._model.Subgraphs(index)) for index in range(count))
+        return self._signed(main), *others
+
+    def _signed(self, main: Subgraph) -> Subgraph:
+        """With the names of its first signature. No result depends on them, so damage is let by."""
+        with suppress(ModelError, *_DAMAGE):
+            for table in self._tables(self._model.SignatureDefs, self._model.SignatureDefsLength()):
+                if table.SubgraphIndex() == 0:
+                    return replace(
+                        main,
+                        input_aliases=self._aliases(table.Inputs, table.InputsLength()),
+                        output_aliases=self._aliases(table.Outputs, table.OutputsLength()),
+                    )
+        return main
+
+    def _tables(self, table_at: Callable[[int], Any], count: int) -> Iterator[Any]:
+        return map(table_at, range(min(count, limits.TENSORS)))
+
+    def _aliases(self, table_at: Callable[[int], Any], count: int) -> Aliases:
+        aliases = []
+        for table in self._tables(table_at, count):
+            name = _text(table.Name())
+            self._spend(len(name))
+            aliases.append((name, table.TensorIndex()))
+        return tuple(aliases)
 
     def _spend(self, items: int) -> None:
         self._items_left -= items
