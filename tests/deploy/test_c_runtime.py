@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import tilewright
-from tests.support import bundles
+from tests.support import bundles, classifiers
 from tests.support.programs import need
 from tilewright import Config
 from tilewright.cli import main
 from tilewright.isa.header import c_header
 from tilewright.runtime.bundle.format import Routine
-from tilewright.runtime.bundle.routines import routine, unsupported_in_c
-from tilewright.runtime.c import BRIDGE_BUS_ADDRESS
+from tilewright.runtime.bundle.routines import routine
+from tilewright.runtime.c import BRIDGE_BUS_ADDRESS, lacking
 from tilewright.runtime.program import HostStep
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -56,6 +56,11 @@ def sanitised(tmp_path_factory):
 @pytest.fixture(scope="module")
 def driver(sanitised):
     return link(sanitised, "driver.c")
+
+
+@pytest.fixture(scope="module")
+def calibrated(tmp_path_factory):
+    return classifiers.calibrated(tmp_path_factory.mktemp("net"), "onnx", "log_softmax")
 
 
 def drive(program, device, samples, folder, *, failures=None, **environment):
@@ -108,12 +113,45 @@ def test_models_share_a_board_and_keep_their_state(driver, classifier, everythin
 
 def test_each_host_operator_is_exact_or_refused_by_name(driver, host_samples, tmp_path):
     programs = [tilewright.load(sample.path)._program for sample in host_samples]
-    lacking = {n: names for n, each in enumerate(programs) if (names := unsupported_in_c(each))}
-    refusals = {n: (OPERATOR, names[0] if len(names) == 1 else "") for n, names in lacking.items()}
+    lacks = {n: names for n, each in enumerate(programs) if (names := lacking(each))}
+    refusals = {n: (OPERATOR, names[0] if len(names) == 1 else "") for n, names in lacks.items()}
     drive([driver], "model", host_samples, tmp_path, failures=refusals)
-    steps = (step for n, each in enumerate(programs) if n not in lacking for step in each.steps)
+    steps = (step for n, each in enumerate(programs) if n not in lacks for step in each.steps)
     used = {routine(step.op)[0] for step in steps if isinstance(step, HostStep)}
-    assert set(Routine) - used == {Routine.NONE, Routine.STREAM, Routine.QUANTISE_EVEN}
+    assert set(Routine) - used == {Routine.STREAM, Routine.QUANTISE_EVEN}
+
+
+@pytest.mark.parametrize("suffix", classifiers.FORMATS)
+def test_what_the_quantiser_writes(driver, tmp_path, suffix):
+    samples = [classifiers.calibrated(tmp_path, suffix, head) for head in classifiers.HEADS]
+    for sample in samples:
+        assert main(["export-c", str(sample.path), "-o", str(tmp_path / "app")]) == 0
+        assert np.ptp(sample.expected[0][0]) > 0
+    drive([driver], "model", samples, tmp_path)
+
+
+def test_every_int16_is_dequantised_exactly(sanitised, tmp_path):
+    net, x = bundles.Writer(), np.arange(-(2**15), 2**15, dtype=np.int16)
+    y = net.dequantize(net.input(x.shape, "int16", scale=0.0123))
+    sample = bundles.sample(net.save(tmp_path / "net.tflite", y), [[x]])
+    run_example([sanitised / "example"], sample, tmp_path)
+    assert (tmp_path / "y").read_bytes() == sample.expected[0][0].tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_nan_is_refused_and_infinity_is_not(driver, tmp_path, dtype):
+    net = bundles.Writer(dtype=dtype)
+    inputs = [net.input((2, 3), name=name) for name in ("clean", "other")]
+    path = net.save(tmp_path / "net.tflite", [net.transpose(x, (1, 0)) for x in inputs])
+    clean = np.array([[np.inf, -np.inf, 0], [-1, np.finfo(dtype).max, 2]], dtype)
+    good, samples = bundles.sample(path, [[clean, clean]]), []
+    just_past_infinity = (clean.view(f"u{clean.itemsize}")[0, :2] + 1).view(dtype)
+    for nan in np.nan, *just_past_infinity:
+        spoilt = clean.copy()
+        spoilt[1, 2] = nan
+        samples.append(bundles.Sample(good.path, [[clean, spoilt]], []))
+    failures = dict.fromkeys(range(3), (ARGUMENT, "input 'other' holds NaN at element 5"))
+    drive([driver], "model", [*samples, good], tmp_path, failures=failures)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
@@ -183,10 +221,13 @@ def test_misuse_from_cpp(sanitised, classifier):
 
 
 @pytest.mark.parametrize("count", [5000, pytest.param(100_000, marks=pytest.mark.slow)])
-def test_fuzzing_finds_only_refusals(sanitised, everything, tmp_path, count):
-    program, content, ran = link(sanitised, "fuzz.c"), everything.path.read_bytes(), 0
+def test_fuzzing_finds_only_refusals(sanitised, everything, calibrated, count):
+    program, ran = link(sanitised, "fuzz.c"), 0
     for seed in range(count // 5000):
-        mutants = bundles.mutants(content, 5000, seed)
+        mutants = [
+            *bundles.mutants(everything.path.read_bytes(), 4000, seed),
+            *bundles.mutants(calibrated.path.read_bytes(), 1000, seed),
+        ]
         stream = b"".join(len(each).to_bytes(4, "little") + each for each in mutants)
         seen, accepted = map(int, call(program, input=stream).split())
         assert seen == 5000
@@ -239,9 +280,9 @@ def test_it_is_small_and_self_contained_on_32_bit_arm(arm):
     assert outside <= {"memcmp", "memcpy", "memmove", "memset"}
 
 
-def test_it_runs_on_32_bit_arm(arm, classifier, everything, tmp_path):
+def test_it_runs_on_32_bit_arm(arm, classifier, everything, calibrated, tmp_path):
     program = link(arm, "driver.c", compiler=f"{ARM}gcc", flags="-static")
-    drive(["qemu-arm", program], "model", [classifier, everything], tmp_path)
+    drive(["qemu-arm", program], "model", [classifier, everything, calibrated], tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -256,6 +297,13 @@ def test_real_models_from_java(java, real, tmp_path):
     printed = run_example([*java, "Example"], real, tmp_path)
     assert f"shape={list(real.calls[0][0].shape)}" in printed
     assert "WARNING" not in printed
+
+
+def test_a_calibrated_model_and_nan_from_java(java, calibrated, tmp_path):
+    run_example([*java, "Example"], calibrated, tmp_path)
+    np.full_like(calibrated.calls[0][0], np.nan).tofile(tmp_path / "x")
+    paths = calibrated.path, "model", tmp_path / "x", tmp_path / "y"
+    assert "holds NaN at element 0" in call(*java, "Example", *paths, status=1)
 
 
 def test_misuse_and_threads_from_java(java, classifier, tmp_path):

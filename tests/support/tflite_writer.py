@@ -283,6 +283,10 @@ class Writer(FileWriter):
     def mean(self, x, axes=(1, 2), **more):
         return self.reduce("MEAN", x, axes, **more)
 
+    def arg_max(self, x, axis):
+        y = self.tensor(np.delete(x.shape, axis), "int32")
+        return self.op("ARG_MAX", [x, self.ints([axis])], y, "ArgMaxOptions", outputType=2)
+
     def concat(self, parts, axis=-1):
         """Int8 parts are first requantised to the first one's scale, as the converter does."""
         first = parts[0]

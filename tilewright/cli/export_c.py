@@ -7,7 +7,6 @@ from pathlib import Path
 from tilewright import api, progress
 from tilewright.files import check_writable, write_atomically
 from tilewright.runtime import bundle, c
-from tilewright.runtime.bundle.routines import unsupported_in_c
 
 _MEANT_TO_BE_EDITED = ("Makefile", "example.c", "java/Example.java")
 
@@ -19,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     program = api.load(arguments.bundle)._program
-    if lacking := unsupported_in_c(program):
+    if lacking := c.lacking(program):
         raise bundle.BundleError(
             f"{arguments.bundle}: the C runtime lacks the host operator(s) {', '.join(lacking)}; "
             "run the bundle from Python, or cut the model before them"

@@ -52,6 +52,10 @@ static int run(tw_model *model) {
         tw_tensor tensor = tw_input_tensor(model, n);
         assert(strlen(tensor.name) < LARGEST && strlen(tensor.type_name));
         inputs[n] = (tw_input){buffer(tensor.bytes), tensor.bytes};
+        /* NaN would end the run before its steps. With this bit clear, an exponent is not full. */
+        unsigned char *data = (unsigned char *)inputs[n].data;
+        for (size_t at = 3; data && tensor.type == TW_TYPE_FLOAT32 && at < tensor.bytes; at += 4)
+            data[at] &= 0xfe;
     }
     for (size_t n = 0; n < outs; n++)
         outputs[n].data = buffer(outputs[n].bytes = tw_output_tensor(model, n).bytes);

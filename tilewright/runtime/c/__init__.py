@@ -5,14 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
 from pathlib import Path
 
+from tilewright.ir import Op
 from tilewright.isa import registers
 from tilewright.isa.formats import WORD_BITS, Fault
 from tilewright.runtime.bundle import format as bundle
+from tilewright.runtime.bundle.routines import routine
+from tilewright.runtime.program import HostStep, Program
 
 BRIDGE_BUS_ADDRESS = 0x1000_0000
 """Where a simulator maps the arena."""
 
 _PATTERNS = ("*.[ch]", "*.java", "Makefile")
+
+_BY_KIND = {"DEQUANTIZE": "int16", "LOG_SOFTMAX": "float32"}
+"""The host operators that need no parameters, with the type of their input. C knows them by their
+kind where a bundle names no routine, so it runs them in the bundles of every release."""
 
 
 class Bridge(IntEnum):
@@ -32,6 +39,19 @@ def sources() -> dict[str, bytes]:
     paths = sorted(path for pattern in _PATTERNS for path in folder.rglob(pattern))
     files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
     return {**files, "tw_format.h": "\n".join(_header()).encode()}
+
+
+def lacking(program: Program) -> list[str]:
+    """The source model's names of the host operators that only Python can run."""
+    ops = (step.op for step in program.steps if isinstance(step, HostStep))
+    return sorted({op.origin or op.kind for op in ops if not _runs(op)})
+
+
+def _runs(op: Op) -> bool:
+    x = op.inputs[0]
+    if _BY_KIND.get(op.kind) == x.dtype.name and op.output.dtype.name == "float32":
+        return x.dtype.kind == "f" or (x.quant is not None and x.quant.per_tensor)
+    return routine(op)[0] != bundle.Routine.NONE
 
 
 def _header() -> Iterator[str]:
@@ -61,6 +81,8 @@ def _header() -> Iterator[str]:
             "TYPE_NAMES": _array(dtype.name for dtype in bundle.TYPES),
             "FAULT_NAMES": _array(Fault(n).name for n in range(len(Fault))),
             "ROUTINES": len(bundle.Routine),
+            "KINDS": _array(_BY_KIND),
+            **{f"KIND_{kind}": len(bundle.Routine) + n for n, kind in enumerate(_BY_KIND)},
             "BRIDGE_BUS_ADDRESS": f"{BRIDGE_BUS_ADDRESS:#x}u",
             "HW_REGISTER_BYTES": 1 << registers.REGISTER_ADDRESS_BITS,
             "HW_DEFAULT_WATCHDOG": registers.DEFAULT_WATCHDOG,

@@ -3,6 +3,7 @@
 
 static const uint8_t TYPE_BYTES[] = TW_TYPE_BYTES;
 static const char *const TYPE_NAMES[] = TW_TYPE_NAMES;
+static const char *const KINDS[] = TW_KINDS;
 
 static uint32_t checksum(const uint8_t *bytes, size_t count) {
     uint32_t by_nibble[16], crc = 0xffffffffu;
@@ -100,6 +101,13 @@ bool tw_read_view(const tw_model *model, uint32_t index, tw_view *view) {
     return read_place(model, record, view);
 }
 
+void tw_read_quant(const tw_view *view, double *scale, int64_t *zero) {
+    *scale = 0, *zero = 0;
+    if (view->quant.bytes != TW_QUANT_BYTES) return;
+    memcpy(scale, view->quant.data, sizeof *scale);
+    memcpy(zero, view->quant.data + sizeof *scale, sizeof *zero);
+}
+
 /* The host writes a tensor densely, whatever its strides are. */
 static bool read_written(const tw_model *model, uint32_t index, tw_view *view) {
     return tw_read_view(model, index, view) && !view->constant &&
@@ -123,11 +131,27 @@ static bool stream_is_safe(const tw_model *model, tw_blob span) {
            bytes % TW_WORD_BYTES == 0 && offset % model->root[TW_ROOT_BUS_BYTES] == 0;
 }
 
+static bool is_routine(uint32_t number) { return number != TW_ROUTINE_NONE && number < TW_ROUTINES; }
+
+static bool same_text(const char *a, const char *b) {
+    while (*a && *a == *b) a++, b++;
+    return *a == *b;
+}
+
+/* An operator that needs no parameters goes by its kind. */
+static uint32_t routine_of(const tw_model *model, const uint32_t *record) {
+    if (is_routine(record[TW_STEP_ROUTINE])) return record[TW_STEP_ROUTINE];
+    const char *kind = text_at(model, record[TW_STEP_KIND]);
+    for (uint32_t n = 0; kind && n < sizeof KINDS / sizeof *KINDS; n++)
+        if (same_text(kind, KINDS[n])) return TW_ROUTINES + n;
+    return TW_ROUTINE_NONE;
+}
+
 bool tw_read_step(const tw_model *model, uint32_t index, tw_step *step) {
     uint32_t record[TW_STEP_WORDS];
     if (!read_record(model, entry(model, TW_ROOT_STEPS, index), record, TW_STEP_WORDS))
         return false;
-    step->routine = record[TW_STEP_ROUTINE];
+    step->routine = routine_of(model, record);
     step->parameters = blob_at(model, record[TW_STEP_PARAMETERS]);
     if (step->routine == TW_ROUTINE_STREAM) return stream_is_safe(model, step->parameters);
     tw_blob inputs = list_at(model, record[TW_STEP_INPUTS]);
@@ -214,8 +238,8 @@ static tw_result check_step(tw_model *model, uint32_t index) {
     tw_step step;
     if (!read_record(model, entry(model, TW_ROOT_STEPS, index), record, TW_STEP_WORDS))
         return malformed(model, "step", index);
-    if (record[TW_STEP_ROUTINE] != TW_ROUTINE_NONE && record[TW_STEP_ROUTINE] < TW_ROUTINES)
-        return tw_read_step(model, index, &step) ? TW_OK : malformed(model, "step", index);
+    if (tw_read_step(model, index, &step)) return TW_OK;
+    if (is_routine(record[TW_STEP_ROUTINE])) return malformed(model, "step", index);
     const char *kind = text_at(model, record[TW_STEP_KIND]);
     const char *origin = text_at(model, record[TW_STEP_ORIGIN]);
     const char *name = text_at(model, record[TW_STEP_NAME]);
@@ -266,10 +290,7 @@ static tw_tensor describe(const tw_model *model, uint32_t field, size_t index) {
     tensor.rank = view.rank;
     memcpy(tensor.shape, view.shape, sizeof tensor.shape);
     tensor.bytes = tw_view_bytes(&view);
-    if (view.quant.bytes == TW_QUANT_BYTES) {
-        memcpy(&tensor.scale, view.quant.data, 8);
-        memcpy(&tensor.zero_point, view.quant.data + 8, 8);
-    }
+    tw_read_quant(&view, &tensor.scale, &tensor.zero_point);
     return tensor;
 }
 

@@ -123,9 +123,20 @@ static float exponential(float x) {
     return (float)sum;
 }
 
+/* Of a number from 1 up: halvings, then the series of 2 atanh((x - 1) / (x + 1)). */
+static double logarithm(double x) {
+    double halvings = 0, sum = 0;
+    for (; x >= 2; x /= 2) halvings++;
+    const double ratio = (x - 1) / (x + 1);
+    for (int n = 19; n > 0; n -= 2) sum = 2.0 / n + sum * ratio * ratio;
+    return halvings * 0.6931471805599453 + ratio * sum;
+}
+
+/* And its logarithm, which has no beta. */
 static void float_softmax(const tw_step *step, tw_cursor in, uint8_t *out) {
     const uint32_t length = step->input.shape[step->input.rank - 1];
-    const float beta = float_at(step->parameters.data);
+    const bool as_log = step->routine == TW_KIND_LOG_SOFTMAX;
+    const float beta = as_log ? 1 : float_at(step->parameters.data);
     for (uint32_t done = 0; done < step->input.count; done += length) {
         tw_cursor scan = in, sum = in;
         float largest = float_at(tw_next(&scan));
@@ -136,8 +147,10 @@ static void float_softmax(const tw_step *step, tw_cursor in, uint8_t *out) {
         double total = 0;
         for (uint32_t n = 0; n < length; n++)
             total += exponential((float_at(tw_next(&sum)) - largest) * beta);
+        const double log_total = as_log ? logarithm(total) : 0;
         for (uint32_t n = 0; n < length; n++, out += sizeof(float)) {
-            float share = (float)(exponential((float_at(tw_next(&in)) - largest) * beta) / total);
+            float below = (float_at(tw_next(&in)) - largest) * beta;
+            float share = (float)(as_log ? below - log_total : exponential(below) / total);
             memcpy(out, &share, sizeof share);
         }
     }
@@ -156,6 +169,19 @@ static void quantise(const tw_step *step, tw_cursor in, uint8_t *out) {
         bool tie_stays = step->routine == TW_ROUTINE_QUANTISE_EVEN && whole % 2 == 0;
         if (!tie_stays || (rest != 1 && rest != -1)) whole += (int32_t)rest;
         out = store(&step->output, out, (int64_t)whole + zero);
+    }
+}
+
+/* Of int16, whose table would be too large. The product rounds to float64 first, as in Python. */
+static void dequantise(const tw_step *step, tw_cursor in, uint8_t *out) {
+    double scale;
+    int64_t zero;
+    tw_read_quant(&step->input, &scale, &zero);
+    for (uint32_t n = 0; n < step->input.count; n++, out += sizeof(float)) {
+        int16_t stored;
+        memcpy(&stored, tw_next(&in), sizeof stored);
+        float real = (float)((stored - (double)zero) * scale);
+        memcpy(out, &real, sizeof real);
     }
 }
 
@@ -200,6 +226,10 @@ bool tw_host_step_is_safe(const tw_step *step) {
                are_exponentials(step->parameters);
     case TW_ROUTINE_FLOAT_SOFTMAX:
         return same_count && x->rank && is_float && y->type == x->type && bytes == 4;
+    case TW_KIND_LOG_SOFTMAX: return same_count && x->rank && is_float && y->type == x->type;
+    case TW_KIND_DEQUANTIZE:
+        return same_count && x->type == TW_TYPE_INT16 && x->quant.bytes == TW_QUANT_BYTES &&
+               y->type == TW_TYPE_FLOAT32;
     case TW_ROUTINE_QUANTISE:
     case TW_ROUTINE_QUANTISE_EVEN:
         return same_count && is_float && is_byte(y) && bytes == 8 &&
@@ -237,7 +267,9 @@ void tw_host_step(const tw_model *model, const tw_step *step) {
     switch (step->routine) {
     case TW_ROUTINE_TABLE: look_up(step, in, out); break;
     case TW_ROUTINE_SOFTMAX: softmax(step, in, out); break;
-    case TW_ROUTINE_FLOAT_SOFTMAX: float_softmax(step, in, out); break;
+    case TW_ROUTINE_FLOAT_SOFTMAX:
+    case TW_KIND_LOG_SOFTMAX: float_softmax(step, in, out); break;
+    case TW_KIND_DEQUANTIZE: dequantise(step, in, out); break;
     case TW_ROUTINE_QUANTISE:
     case TW_ROUTINE_QUANTISE_EVEN: quantise(step, in, out); break;
     case TW_ROUTINE_TRANSPOSE: tw_gather(model, &input, out); break;

@@ -39,7 +39,7 @@ typedef struct tw_state {
 } tw_state;
 
 typedef struct tw_step {
-    uint32_t routine;
+    uint32_t routine; /* a TW_ROUTINE_ or a TW_KIND_ */
     tw_blob parameters;
     tw_view input, output; /* of a host operator */
 } tw_step;
@@ -67,6 +67,7 @@ tw_result tw_fail(tw_model *model, tw_result result, const char *format, ...);
 /* tw_bundle.c. For an open model, these cannot fail on an index that is in range. */
 tw_blob tw_root_list(const tw_model *model, uint32_t field);
 bool tw_read_view(const tw_model *model, uint32_t index, tw_view *view);
+void tw_read_quant(const tw_view *view, double *scale, int64_t *zero); /* 0 unless it has one */
 bool tw_read_state(const tw_model *model, uint32_t index, tw_state *state);
 bool tw_read_step(const tw_model *model, uint32_t index, tw_step *step);
 

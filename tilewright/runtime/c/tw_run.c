@@ -158,6 +158,32 @@ static tw_result check_buffer(tw_model *model, uint32_t field, size_t index, con
                    data ? (uint32_t)bytes : (uint32_t)0);
 }
 
+/* The bits of infinity, below the sign. Only NaN has more. 0 for a type that has neither. */
+static uint64_t infinity_of(uint32_t type) {
+    switch (type) {
+    case TW_TYPE_FLOAT16: return UINT64_C(0x1f) << 10;
+    case TW_TYPE_FLOAT32: return UINT64_C(0xff) << 23;
+    case TW_TYPE_FLOAT64: return UINT64_C(0x7ff) << 52;
+    default: return 0;
+    }
+}
+
+/* NaN would be quantised like a number, and give a plausible answer. */
+static tw_result check_values(tw_model *model, size_t index, const uint8_t *data) {
+    const tw_view view = port(model, TW_ROOT_INPUTS, index);
+    const uint64_t infinity = infinity_of(view.type);
+    const uint64_t magnitude = UINT64_MAX >> (65 - 8 * view.element_bytes);
+    for (uint32_t n = 0; infinity && n < view.count; n++, data += view.element_bytes) {
+        uint64_t bits = 0;
+        memcpy(&bits, data, view.element_bytes);
+        if ((bits & magnitude) > infinity)
+            return tw_fail(model, TW_ERROR_ARGUMENT,
+                           "input '%s' holds NaN at element %u; check how it was computed",
+                           view.name, n);
+    }
+    return TW_OK;
+}
+
 tw_result tw_run(tw_model *model, const tw_input *inputs, size_t input_count,
                  const tw_output *outputs, size_t output_count) {
     tw_result result = TW_OK;
@@ -169,6 +195,8 @@ tw_result tw_run(tw_model *model, const tw_input *inputs, size_t input_count,
         result = check_buffer(model, TW_ROOT_INPUTS, n, inputs[n].data, inputs[n].bytes);
     for (size_t n = 0; !result && n < output_count; n++)
         result = check_buffer(model, TW_ROOT_OUTPUTS, n, outputs[n].data, outputs[n].bytes);
+    for (size_t n = 0; !result && n < input_count; n++)
+        result = check_values(model, n, inputs[n].data);
     if (result) return result;
 
     for (size_t n = 0; n < input_count; n++)

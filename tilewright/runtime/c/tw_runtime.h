@@ -96,7 +96,8 @@ size_t tw_arena_bytes(const tw_model *model);
 /* Check the accelerator's identity, stop it if it runs, and upload the constants. */
 tw_result tw_load(tw_model *model, const tw_board *board, tw_arena arena);
 
-/* One inference, with a buffer of the exact size for each input and output, in order. */
+/* One inference, with a buffer of the exact size for each input and output, in order.
+ * An input that holds NaN is refused, and changes no state. Infinities saturate. */
 tw_result tw_run(tw_model *model, const tw_input *inputs, size_t input_count,
                  const tw_output *outputs, size_t output_count);
 
