@@ -8,6 +8,7 @@ import pytest
 
 from tilewright.boards.memories import Memory, mapped
 from tilewright.hw.synth import find_yosys
+from tilewright.isa.rams import in_block_ram
 from tilewright.sim.toolchain import run_tool
 
 DEPTHS = [1 << n for n in range(4, 14)]
@@ -35,10 +36,11 @@ def module(number, memory):
         f"if (we[{n}]) rows[wa][{n * byte}+:{byte}] <= wd[{n * byte}+:{byte}];\n"
         for n in range(memory.enables)
     )
+    style = "block" if in_block_ram(memory.depth, memory.bits, registered=True) else "distributed"
     return f"""module m{number}(input clk, re, input [{memory.enables - 1}:0] we,
         input [{address - 1}:0] ra, wa, input [{memory.bits - 1}:0] wd,
         output reg [{memory.bits - 1}:0] rd);
-        reg [{memory.bits - 1}:0] rows[0:{memory.depth - 1}];
+        (* ram_style = "{style}" *) reg [{memory.bits - 1}:0] rows[0:{memory.depth - 1}];
         always @(posedge clk) begin {writes} if (re) rd <= rows[ra]; end
         endmodule\n"""
 
@@ -58,3 +60,8 @@ def test_block_counts_equal_yosys_for_any_shape(tmp_path):
         for number, memory in enumerate(MEMORIES)
     }
     assert {memory: mapped(memory, "zynq7").brams for memory in MEMORIES} == actual
+
+
+def test_quartus_spends_a_block_on_each_byte_lane():
+    """An M10K holds 1,024 bytes, so lanes of 256 leave three quarters of each unused."""
+    assert mapped(Memory(256, 64, enables=8), "cyclone5").brams == 8

@@ -1,14 +1,16 @@
 """What a memory with one read and one write port becomes on a family's RAM cells.
 
 A memory is cut into parts by depth, and the parts lie side by side across cells of one shape.
-The weights that choose between shapes are Yosys's, so the block counts are the ones it reaches.
+The Verilog names the kind of cell. The weights that choose between its shapes are Yosys's, so the
+block counts are the ones it reaches.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tilewright.boards.board import Resources
+from tilewright.isa.rams import in_block_ram
 
 _MUX_INPUTS_PER_LUT = 3
 
@@ -21,7 +23,7 @@ class Memory:
     enables: int = 1
     """Equal slices of a row that are written apart."""
     registered: bool = True
-    """Block RAM has no asynchronous read."""
+    """Whether a read takes a clock edge."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +66,15 @@ _CELLS: Mapping[str, tuple[_Cell, ...]] = {
 @cache
 def mapped(memory: Memory, family: str) -> Resources:
     """All copies, with the multiplexers between parts and the registers after LUT RAM."""
+    in_blocks = in_block_ram(memory.depth, memory.bits, registered=memory.registered)
+    if family == "cyclone5":
+        # Quartus is given a memory for each lane.
+        lanes = memory.enables
+        memory = replace(memory, bits=memory.bits // lanes, copies=memory.copies * lanes, enables=1)
     options = (
         _tiled(memory, cell, *shape)
         for cell in _CELLS[family]
-        if memory.registered or not cell.blocks
+        if bool(cell.blocks) == in_blocks
         for shape in cell.shapes
     )
     return min(options, key=lambda option: option[0])[1]

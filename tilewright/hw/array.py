@@ -15,7 +15,7 @@ from amaranth.utils import exact_log2
 
 from tilewright.config import Config
 from tilewright.hw.bits import Expr, fit, words
-from tilewright.hw.pipeline import Stage
+from tilewright.hw.pipeline import Stage, keep
 
 
 def inverted_bits(config: Config) -> int:
@@ -75,6 +75,7 @@ def multiply(config: Config, s: Stage) -> Stage:
         if level < levels - 1:
             s = s.then(sums=sums, total=[halve(plane) for plane in s.total])
         else:
+            keep(*(total for (total,) in s.total))
             biases = list(zip(s.factors, (low_bias, high_bias), strict=True))
             corrections = [
                 [factor * total + -(bias << levels) for factor, bias in biases]

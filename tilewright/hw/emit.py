@@ -11,6 +11,7 @@ from amaranth.lib import wiring
 from tilewright import wasm
 from tilewright.config import Config
 from tilewright.errors import TilewrightError, ToolError
+from tilewright.hw import rams
 from tilewright.hw.clocked import with_clocked_blocks
 from tilewright.hw.cluster import CORE, Cluster
 from tilewright.hw.top import Accelerator
@@ -29,8 +30,10 @@ _WAIVERS = {
 _SCRIPT = """
 proc -nomux -norom
 memory_collect
-write_verilog -norename -noattr
+write_verilog -norename
 """
+_OTHER_ATTRIBUTE = re.compile(rf"^ *\(\* (?!(?:keep|{'|'.join(rams.ATTRIBUTES)}) ).*\*\)\n", re.M)
+"""Amaranth's and Yosys's own notes, which no synthesis needs."""
 
 
 def verilog(config: Config) -> str:
@@ -46,14 +49,14 @@ def verilog(config: Config) -> str:
 
 
 def convert(component: wiring.Component, name: str) -> str:
-    """Any unit as Verilog whose memories have no initial values."""
+    """Any unit as Verilog whose memories have a style, and no initial values."""
     try:
         fragment = Fragment.get(component, None)
     except TilewrightError:
         # A user's unit failed. A warning for each unit that was left over would bury the reason.
         warnings.simplefilter("ignore", UnusedElaboratable)
         raise
-    _forget_contents(fragment)
+    _prepare_memories(fragment)
     ports = {
         "__".join(map(str, path)): (Value.cast(value), None)
         for path, _, value in component.signature.flatten(component)
@@ -61,15 +64,17 @@ def convert(component: wiring.Component, name: str) -> str:
     }
     text = rtlil.convert(fragment, name, ports=ports, emit_src=False)
     text = re.sub(r"^ *cell \$meminit_v2 .*?^ *end\n", "", text, flags=re.M | re.S)
-    return with_clocked_blocks(_yosys(f"read_rtlil <<rtlil\n{text}\nrtlil\n{_SCRIPT}"))
+    text = _OTHER_ATTRIBUTE.sub("", _yosys(f"read_rtlil <<rtlil\n{text}\nrtlil\n{_SCRIPT}"))
+    return rams.with_lanes_for_quartus(with_clocked_blocks(text))
 
 
-def _forget_contents(fragment: Fragment) -> None:
-    """Amaranth 0.5 has no uninitialised memory, and takes seconds to spell out all the zeros."""
+def _prepare_memories(fragment: Fragment) -> None:
     if isinstance(fragment, MemoryInstance):
+        rams.set_style(fragment)
+        # Amaranth 0.5 has no uninitialised memory, and takes seconds to spell out all the zeros.
         fragment._data._init._raw = []
     for child, *_ in fragment.subfragments:
-        _forget_contents(child)
+        _prepare_memories(child)
 
 
 def _yosys(script: str) -> str:

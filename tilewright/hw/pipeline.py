@@ -125,6 +125,15 @@ class Stage:
         ]
 
 
+def keep(*registers: Signal) -> None:
+    """For a register between an adder and a multiplier that has other readers too.
+
+    Yosys 0.71 would move it into a DSP48 with its adder, and leave those readers with no input.
+    """
+    for register in registers:
+        register.attrs["keep"] = "true"
+
+
 def fields(view: data.View) -> dict[str, Any]:
     """The fields of a struct by name, as values for a stage."""
     return {name: view[name] for name, _ in view.shape()}

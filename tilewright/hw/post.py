@@ -12,7 +12,7 @@ from tilewright.hw.accumulators import drain_port
 from tilewright.hw.bits import Expr, centred, fit, select, words
 from tilewright.hw.buffers import FilledBuffer, fill_port
 from tilewright.hw.engine import engine_ports
-from tilewright.hw.pipeline import Pipeline, Stage
+from tilewright.hw.pipeline import Pipeline, Stage, keep
 from tilewright.hw.post_loops import post_items
 from tilewright.hw.scale import scale
 from tilewright.hw.streams import Port, count
@@ -194,6 +194,7 @@ class PostEngine(wiring.Component):
             a=[fit(value[: bits + 1] - s.zero, bits + 1) for value in s.value],
             b=[centred(stored, s.other_zero, s.other_unsigned) for stored in words(s.stored, bits)],
         )
+        keep(*s.a, *s.b)
 
         def added_or_chosen(a: Value, b: Value, entry: Value) -> Expr:
             linear = Mux(s.swap, b, a)

@@ -33,16 +33,8 @@ _LUTS = {
     **dict.fromkeys(("RAM32M", "RAM64M", "RAM128X1D", "RAM256X1S"), 4),
 }
 
-READ = """
-read_verilog design.v
-setattr -set keep 1 w:s*_total_* w:s*_a_* w:s*_b_*
-"""
-"""These registers, the array's sum of its inputs and POST's two operands, lie between an adder
-and a multiplier, and have other readers too. Unless they are kept, Yosys 0.71 moves the adder into
-the DSP48, and leaves those readers with no input."""
-
 _SCRIPT = """
-{read}
+read_verilog design.v
 {synth} -run :map_ffram
 tee -q -o unmapped.txt dump t:$mem_v2
 {synth} -run map_ffram:
@@ -92,7 +84,7 @@ def synthesise(design: str, top: str = TOP, yosys: Sequence[str] = ()) -> Synthe
         folder = Path(name)
         (folder / "design.v").write_text(design)
         (folder / "timed.v").write_text(_timed_ram(32, 2) + _timed_ram(64, 1))
-        (folder / "script.ys").write_text(_SCRIPT.format(read=READ, synth=synth))
+        (folder / "script.ys").write_text(_SCRIPT.format(synth=synth))
         _run([*(yosys or find_yosys()), "-q", "script.ys"], folder)
         statistics = json.loads((folder / "cells.json").read_text())
         timing = (folder / "timing.txt").read_text()

@@ -5,11 +5,11 @@ import re
 import subprocess
 from pathlib import Path
 
-from tilewright.hw.synth import READ, find_yosys
+from tilewright.hw.synth import find_yosys
 from tilewright.sim.cache import cached_build
 
-_SCRIPT = f"""
-{READ}
+_SCRIPT = """
+read_verilog design.v
 synth_xilinx -family xc7 -top tilewright -flatten -abc9 -noiopad -noclkbuf
 tee -q -o cells.json stat -json
 splitnets
