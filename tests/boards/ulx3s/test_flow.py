@@ -36,7 +36,16 @@ def test_every_bit_of_every_port_has_a_site_of_its_own(project):
     ):
         bits |= {f"{name}[{bit}]" for bit in range(int(high) + 1)} if high else {name}
     sites = dict(re.findall(r'COMP "(.+)" SITE "(.+)"', (project / "ulx3s.lpf").read_text()))
-    assert set(sites) == bits and len(set(sites.values())) == len(bits) == 52
+    assert set(sites) == bits and len(set(sites.values())) == len(bits) == 53
+
+
+@pytest.mark.parametrize("site", ["L2", "F1"], ids=["up to 3.1.4", "3.1.6 and 3.1.7"])
+def test_the_esp32s_gpio0_is_pulled_up_and_never_driven(project, site):
+    """On the other revisions, the same site is a pin that the ESP32 or a jumper may hold low."""
+    constraints = (project / "ulx3s.lpf").read_text()
+    (port,) = re.findall(rf'COMP "(wifi_gpio0.*)" SITE "{site}"', constraints)
+    assert f'IOBUF PORT "{port}" IO_TYPE=LVCMOS33 PULLMODE=UP;' in constraints
+    assert "  input [1:0] wifi_gpio0;" in (project / "ulx3s.v").read_text()
 
 
 def test_the_pll_makes_the_boards_clock_and_a_copy_a_quarter_cycle_late(project):

@@ -16,11 +16,11 @@ def command(code):
 mode, refresh, precharge, activate, write, read = map(command, range(6))
 
 
-def wait(cycles):
-    return [(cycles, 7, 0, 0, 0, 0)]
+def wait(cycles, mask=0):
+    return [(cycles, 7, 0, 0, mask, 0)]
 
 
-POWERED = wait(10_000)
+POWERED = wait(10_000, mask=3)
 PRECHARGED = POWERED + precharge(address=1024) + wait(1)
 REFRESHED = PRECHARGED + 2 * (refresh() + wait(6))
 READY = REFRESHED + mode(address=0x20) + wait(1)
@@ -49,7 +49,6 @@ def test_masked_writes_read_back_after_the_cas_latency(drive):
 @pytest.mark.parametrize(
     "breach, before, least, after",
     [
-        ("100 us", [], 9_999, precharge(address=1024)),
         ("tRP", POWERED + precharge(address=1024), 1, refresh()),
         ("tRFC", PRECHARGED + refresh(), 6, refresh()),
         ("tMRD", REFRESHED + mode(address=0x20), 1, activate()),
@@ -66,9 +65,16 @@ def test_one_cycle_less_than_the_data_sheet_asks_is_a_breach(drive, breach, befo
     assert breach in drive(before + wait(least - 1) + after)
 
 
+def test_the_pause_at_power_up_lasts_100_us(drive):
+    assert " ns" not in drive(wait(9_999, mask=3) + precharge(address=1024))
+    assert "100 us" in drive(wait(9_998, mask=3) + precharge(address=1024))
+
+
 @pytest.mark.parametrize(
     "breach, steps",
     [
+        ("DQM is low", wait(1, mask=1)),
+        ("DQM is low", POWERED + wait(1, mask=2)),
         ("not precharged", POWERED + refresh()),
         ("not precharged", OPEN + refresh()),
         ("before two refreshes", PRECHARGED + mode(address=0x20)),

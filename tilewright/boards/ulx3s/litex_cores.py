@@ -17,7 +17,7 @@ from litedram.core.controller import ControllerSettings, LiteDRAMController
 from litedram.core.crossbar import LiteDRAMCrossbar
 from litedram.frontend.axi import LiteDRAMAXI2Native
 from litedram.phy.gensdrphy import GENSDRPHY
-from litex.build.io import DDROutput
+from litex.build.io import DDROutput, SDROutput
 from litex.build.lattice.common import lattice_ecp5_trellis_special_overrides
 from litex.gen.fhdl import verilog
 from litex.soc.cores.clock.lattice_ecp5 import ECP5PLL
@@ -77,8 +77,9 @@ def sdram(clock_hz: int, bus_bits: int) -> str:
     m, part = migen.Module(), _sdram_part(clock_hz)
     m.clock_domains.cd_sys = system = migen.ClockDomain("sys")
     pads = {name: migen.Signal(pins.PINS[name].width) for name in pins.SDRAM_PADS}
-    named = SimpleNamespace(**{name.removeprefix("sdram_"): pad for name, pad in pads.items()})
-    m.submodules.phy = phy = GENSDRPHY(named, clock_hz)
+    named = {name.removeprefix("sdram_"): pad for name, pad in pads.items()}
+    masks = named.pop("dm")
+    m.submodules.phy = phy = GENSDRPHY(SimpleNamespace(**named), clock_hz)
     # Accesses are long runs within a row, so closing rows early would only lengthen paths.
     settings = ControllerSettings(cmd_buffer_depth=4, with_auto_precharge=False)
     m.submodules.controller = controller = migen.ResetInserter()(
@@ -88,6 +89,10 @@ def sdram(clock_hz: int, bus_bits: int) -> str:
     )
     m.submodules.crossbar = crossbar = LiteDRAMCrossbar(controller.interface)
     ready = _start_up(m, phy, controller, clock_hz)
+    # DQM must be high from power-up on, but the PHY would raise it only while it drives DQ.
+    for lane, pad in enumerate(masks):
+        masked = phy.dfi.p0.wrdata_en & phy.dfi.p0.wrdata_mask[lane]
+        m.specials += SDROutput(i=~ready | masked, o=pad)
 
     dma, host = crossbar.get_port(), crossbar.get_port()
     address_bits = dma.address_width + (pins.WORD_BITS // 8).bit_length() - 1

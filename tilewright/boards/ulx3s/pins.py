@@ -1,4 +1,4 @@
-"""The board's pins, as its makers' constraint files for revisions 2.0 to 3.1 give them."""
+"""The board's pins, as its makers' constraint files for revisions 2.0 to 3.1.7 give them."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -26,7 +26,10 @@ PINS: Mapping[str, Pins] = {
     "serial_rx": Pins("i", "M1", "PULLMODE=UP"),
     "serial_tx": Pins("o", "L4", "PULLMODE=UP"),
     "led": Pins("o", "B2 C2 C1 D2 D1 E2 E1 H3", f"{_PLAIN} DRIVE=4"),
-    "wifi_gpio0": Pins("o", "L2", f"{_PLAIN} DRIVE=4"),
+    # The ESP32's GPIO0 is on L2 up to revision 3.1.4, and on F1 from 3.1.6. Low, as an unused pin
+    # is pulled, would invite the ESP32 to take over the JTAG port. The other site is its GPIO22 or
+    # its enable, which a pull-up cannot fight, so one bitstream suits every revision.
+    "wifi_gpio0": Pins("i", "L2 F1", "PULLMODE=UP"),
     "sdram_clk": Pins("o", "F19", _SDRAM),
     "sdram_cke": Pins("o", "F20", _SDRAM),
     "sdram_cs_n": Pins("o", "P20", _SDRAM),

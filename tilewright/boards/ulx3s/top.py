@@ -92,8 +92,6 @@ class Top(wiring.Component):
             self.led[Led.SDRAM_READY].eq(~held),
             self.led[Led.HOST_SEEN].eq(link.greeted),
             self.led[Led.LINK_BUSY].eq(link.busy),
-            # Low would invite the ESP32 to take over the JTAG port.
-            self.wifi_gpio0.eq(1),
         ]
         return m
 

@@ -16,7 +16,7 @@ module bench (
 
   ulx3s fpga (
       .clk_25mhz(clk), .button_f1(button), .serial_rx(rx), .serial_tx(tx), .led(led),
-      .wifi_gpio0(), .sdram_clk(sdram_clk), .sdram_cke(cke), .sdram_cs_n(cs_n),
+      .wifi_gpio0(2'b11), .sdram_clk(sdram_clk), .sdram_cke(cke), .sdram_cs_n(cs_n),
       .sdram_ras_n(ras_n), .sdram_cas_n(cas_n), .sdram_we_n(we_n), .sdram_ba(ba), .sdram_a(a),
       .sdram_dm(dm), .sdram_dq(bus)
   );

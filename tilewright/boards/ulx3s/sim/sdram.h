@@ -27,6 +27,8 @@ class Sdram {
     ++edges_;
     const auto command = Command(pins.cs_n ? NOP : pins.ras_n << 2 | pins.cas_n << 1 | pins.we_n);
     require(pins.cke || (!started_ && command == NOP), "CKE is low");
+    // ISSI's data sheets ask for this, and most boards carry an ISSI part.
+    require(started_ || command != NOP || pins.dm == BOTH_BYTES, "DQM is low in the first pause");
     if (command != NOP) execute(command, pins);
     check_deadlines();
     // DQM blanks the output that is sampled two edges later.
@@ -46,7 +48,7 @@ class Sdram {
   static constexpr double POWER_UP = 100e3, T_RCD = 20, T_RP = 20, T_RAS = 44, T_RAS_MAX = 120e3,
                           T_RC = 66, T_RFC = 66, T_RRD = 15, T_WR = 15, T_REFI = 64e6 / ROWS,
                           T_CK_CL2 = 10, T_CK_CL3 = 7.5, NEVER = -1e18;
-  static constexpr unsigned T_MRD_EDGES = 2, FIRST_REFRESHES = 2;
+  static constexpr unsigned T_MRD_EDGES = 2, FIRST_REFRESHES = 2, BOTH_BYTES = 3;
 
   struct Bank {
     // Unknown at power-up, so it counts as open until it is precharged.
