@@ -1,64 +1,93 @@
-"""Overlays are compiled by dtc, and applied to a base tree with the labels of the kernel's own."""
+"""A project's overlays are compiled by dtc, and applied to trees of the real kernels' shapes."""
+
+import re
 
 import pytest
 
+from tests.support.backends import TINY
 from tests.support.cores import THREE
-from tests.support.programs import need
+from tests.support.linux.trees import TREES, Tree
 from tilewright.boards import load_board
-from tilewright.boards.devicetree import overlay
-from tilewright.sim.toolchain import run_tool
+from tilewright.boards.project import write_project
 
-_GIC = "interrupt-controller; #interrupt-cells = <3>; #address-cells = <0>;"
-BASES = {
-    "zynq7": f"""fpga_full: fpga-region {{}};
-        amba: axi {{ intc: gic {{ {_GIC} }}; clkc: clocks {{ #clock-cells = <1>; }}; }};""",
-    "zynqmp": f"""fpga_full: fpga-region {{}}; zynqmp_clk: clocks {{ #clock-cells = <1>; }};
-        zynqmp_reset: reset {{ #reset-cells = <1>; }}; amba: axi {{ gic: gic {{ {_GIC} }}; }};""",
-    "cyclone5": f"""intc: gic {{ {_GIC} }};
-        soc {{ base_fpga_region {{}}; fpga_bridge0: lw {{}}; fpga_bridge2: f2h {{}}; }};""",
+BOARDS = {
+    "pynq-z1": ("43c00000 1000", 62),
+    "pynq-z2": ("43c00000 1000", 62),
+    "ultra96-v2": ("0 a0000000 0 1000", 122),
+    "zcu104": ("0 a0000000 0 1000", 122),
+    "kv260": ("0 a0000000 0 1000", 122),
+    "de10-nano": ("ff200000 1000", 72),
 }
+"""The registers, and the interrupt by the GIC's own number, as the processors' manuals give it."""
 
 
-def applied(tmp_path, board, config):
-    need("dtc", "fdtoverlay", "fdtget")
-    (tmp_path / "base.dts").write_text(f"/dts-v1/; / {{ {BASES[board.family]} }};")
-    (tmp_path / "tilewright.dtso").write_text(overlay(board, config))
-    run_tool(["dtc", "-q", "-@", "-o", "base.dtb", "base.dts"], tmp_path)
-    run_tool(["dtc", "-@", "-I", "dts", "-O", "dtb", "-o", "our.dtbo", "tilewright.dtso"], tmp_path)
-    run_tool(["fdtoverlay", "-i", "base.dtb", "-o", "all.dtb", "our.dtbo"], tmp_path)
-
-    def get(path, key, kind="s"):
-        return run_tool(["fdtget", "-t", kind, "all.dtb", path, key], tmp_path).strip()
-
-    return get
+def before_programming(folder, board, version="Linux 7.1", config=TINY):
+    """The tree with every overlay but the last, in the order that the last one asks for."""
+    write_project(board, config, folder)
+    tree = Tree(folder, TREES[board.family][version])
+    first_line = (folder / "tilewright.dtso").read_text().partition("\n")[0]
+    for name in re.findall(r"\w+\.dtso", first_line)[:-1]:
+        tree.apply(name)
+    return tree
 
 
 @pytest.mark.parametrize(
-    ("name", "node", "reg", "interrupt"),
-    [
-        ("pynq-z1", "/axi/tilewright@43c00000", "43c00000 1000", 61),
-        ("pynq-z2", "/axi/tilewright@43c00000", "43c00000 1000", 61),
-        ("ultra96-v2", "/axi/tilewright@a0000000", "0 a0000000 0 1000", 121),
-        ("zcu104", "/axi/tilewright@a0000000", "0 a0000000 0 1000", 121),
-        ("kv260", "/axi/tilewright@a0000000", "0 a0000000 0 1000", 121),
-        ("de10-nano", "/soc/base_fpga_region/tilewright@ff200000", "ff200000 1000", 72),
-    ],
+    ("name", "version"),
+    [(name, version) for name in BOARDS for version in TREES[load_board(name).family]],
 )
-def test_the_overlay_applies(tmp_path, name, node, reg, interrupt):
-    """`interrupt` is the GIC's own number, as the processors' manuals give it."""
-    board = load_board(name)
-    get = applied(tmp_path, board, board.config)
-    assert get(node, "reg", "x") == reg
-    assert get(node, "interrupts", "u") == f"0 {interrupt - 32} 4"
-    assert get(node, "clock-frequency", "u") == str(board.clock_mhz * 10**6)
+def test_the_overlays_apply(tmp_path, name, version):
+    board, (reg, interrupt) = load_board(name), BOARDS[name]
+    tree = before_programming(tmp_path, board, version)
+    regions = [path for path, kind in tree.having("compatible").items() if kind == "fpga-region"]
+    taken = tree.having("interrupts", "u").values()
+    tree.apply("tilewright.dtso")
+
+    (programmed,) = tree.having("firmware-name")
+    assert programmed in regions and tree.get(programmed, "fpga-mgr", "u")
+    (node,) = tree.having("linux,uio-name")
+    assert tree.get(node, "reg", "x") == reg
+    assert tree.get(node, "interrupts", "u") == f"0 {interrupt - 32} 4" not in taken
+    assert tree.get(node, "clock-frequency", "u") == str(board.clock_mhz * 10**6)
     buffer = f"{node.partition('@')[0]}-buffer"
-    assert get(node, "linux,uio-name") == get(buffer, "device-name") == "tilewright"
+    assert tree.get(node, "linux,uio-name") == tree.get(buffer, "device-name") == "tilewright"
+
+
+@pytest.mark.parametrize("version", TREES["cyclone5"])
+def test_the_bridges_have_drivers_before_the_fpga_is_programmed(tmp_path, version):
+    tree = before_programming(tmp_path, load_board("de10-nano"), version)
+    statuses = tree.having("status")
+    tree.apply("tilewright.dtso")
+    paths = {handle: path for path, handle in tree.having("phandle", "u").items()}
+    (region,) = tree.having("firmware-name")
+    bridges = [paths[handle] for handle in tree.get(region, "fpga-bridges", "u").split()]
+    # The lightweight bridge to the FPGA, and the one from it.
+    assert {path.partition("@")[2]: statuses[path] for path in bridges} == {
+        "ff400000": "okay",
+        "ff600000": "okay",
+    }
 
 
 def test_the_overlay_covers_every_core_and_port(tmp_path):
-    get, node = applied(tmp_path, load_board("pynq-z2"), THREE), "/axi/tilewright@43c00000"
-    assert get(node, "reg", "x") == "43c00000 4000"
-    assert [get(node, f"tilewright,{key}", "u") for key in ("cores", "ports")] == ["3", "2"]
-    assert get("/axi/afi@f8009000", "xlnx,afi-width", "u") == "0"
-    get = applied(tmp_path, load_board("kv260"), THREE)
-    assert get("/axi/tilewright-afi", "config-afi", "x") == "4 0 5 0 6 0 7 0 e a00"
+    tree = before_programming(tmp_path, load_board("pynq-z2"), config=THREE)
+    tree.apply("tilewright.dtso")
+    node = "/axi/tilewright@43c00000"
+    assert tree.get(node, "reg", "x") == "43c00000 4000"
+    assert [tree.get(node, f"tilewright,{key}", "u") for key in ("cores", "ports")] == ["3", "2"]
+    assert tree.having("xlnx,afi-width", "u") == {
+        "/axi/afi@f8008000": "0",
+        "/axi/afi@f8009000": "0",
+    }
+    tree = before_programming(tmp_path, load_board("kv260"), config=THREE)
+    tree.apply("tilewright.dtso")
+    assert tree.get("/axi/tilewright-afi", "config-afi", "x") == "4 0 5 0 6 0 7 0 e a00"
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "driver"),
+    [("pynq-z2", "xlnx,afi-width", "xlnx,zynq-afi-fpga"), ("kv260", "config-afi", "xlnx,afi-fpga")],
+)
+def test_a_ports_width_goes_to_the_driver_that_reads_it(tmp_path, name, key, driver):
+    """As in zynq-afi.c and xilinx-afi.c of AMD's kernel."""
+    tree = before_programming(tmp_path, load_board(name))
+    tree.apply("tilewright.dtso")
+    assert [tree.get(path, "compatible") for path in tree.having(key, "u")] == [driver]

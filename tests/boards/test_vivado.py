@@ -48,6 +48,12 @@ PINS = {
         "S00_AXI": ("NUM_SI", "axi", False),
         "M00_AXI": ("NUM_MI", "axi", True),
     },
+    "xlconcat": {
+        "In0": (None, "interrupt", False),
+        "In1": (None, "interrupt", False),
+        "dout": (None, "interrupt", True),
+    },
+    "xlconstant": {"dout": (None, "interrupt", True)},
     "proc_sys_reset": {
         "slowest_sync_clk": (None, "clock", False),
         "ext_reset_in": (None, "reset low", False),
@@ -132,6 +138,13 @@ def test_the_block_design_is_whole(tools, folder, board, config, masters):
     sinks = sorted(sink for _, sink in nets)
     assert sinks == sorted(pin for pin, (_, driven) in pins.items() if not driven)
 
+    # The second of the fabric's lines, as the overlay says. The first stays low.
+    assert ["accelerator/irq", "interrupts/In1"] in nets and [
+        "quiet/dout",
+        "interrupts/In0",
+    ] in nets
+    assert ["quiet", "CONFIG.CONST_VAL", "0"] in tools.calls("set_property")
+
     def master_of(slave):
         return dict(map(reversed, nets))[dict(map(reversed, nets))[slave].replace("M00", "S00")]
 
@@ -179,6 +192,7 @@ def test_the_wrapper_has_our_ports_as_axi_names_them(folder, config, masters, ad
         ("TPWS", "-1.000", "the pulse width slack is"),
         ("WNS", "", "the setup slack is ''"),
         ("PROGRESS", "60%", "the build failed"),
+        ("WARNING", "Synth 8-6430", "the build failed"),
         ("HZ", "90909088", "set clock_mhz = 90.909088"),
     ],
 )

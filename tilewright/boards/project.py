@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewright.boards import quartus, vivado
 from tilewright.boards.board import Board
-from tilewright.boards.devicetree import overlay
+from tilewright.boards.devicetree import overlays
 from tilewright.boards.fit import require_fit, resource_report
 from tilewright.config import FORMAT_VERSION, Config
 from tilewright.files import check_writable, write_atomically
@@ -30,7 +30,7 @@ def write_project(board: Board, config: Config, folder: Path) -> None:
         verilog = design_verilog(config)
         files |= vendor.files(board, config, verilog) | {
             "tilewright.v": verilog,
-            "tilewright.dtso": overlay(board, config),
+            **overlays(board, config),
             # The build script copies it beside the bitstream, so that the two always agree.
             "manifest.json": Manifest.of(config, board.registers, board.clock_mhz).text(),
         }

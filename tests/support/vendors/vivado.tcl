@@ -32,7 +32,11 @@ command add_files {
 }
 command generate_target {create $::project.gen/sources_1/bd/system/hw_handoff/system.hwh handoff}
 command make_wrapper {create $::project.gen/system_wrapper.v; list $::project.gen/system_wrapper.v}
-command launch_runs {create $::project.runs/impl_1/$::properties(top).bit bitstream}
+command set_msg_config {set ::severities([after_flag -id $args]) [after_flag -new_severity $args]}
+command launch_runs {
+    set ::stopped [expr {[lindex [array get ::severities [setting WARNING none]] 1] eq "ERROR"}]
+    if {!$::stopped} {create $::project.runs/impl_1/$::properties(top).bit bitstream}
+}
 command write_cfgmem {need [lindex [after_flag -loadbit $args] 2]; create [after_flag -file $args]}
 
 proc set_property {args} {
@@ -45,7 +49,7 @@ proc set_property {args} {
 
 proc get_property {name object} {
     switch -- $name {
-        PROGRESS {setting PROGRESS 100%}
+        PROGRESS {expr {$::stopped ? "0%" : [setting PROGRESS 100%]}}
         STATS.WNS - STATS.WHS - STATS.TPWS {setting [string range $name 6 end] 0.000}
         CONFIG.FREQ_HZ {
             set mhz [lindex [array get ::properties *FREQMHZ] 1]

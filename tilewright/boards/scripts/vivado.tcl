@@ -28,6 +28,8 @@ proc map_segment {space segment offset range} {
 }
 
 create_project -force tilewright vivado -part $part
+# This warning means that a block RAM will not behave as the Verilog says.
+set_msg_config -id {Synth 8-6430} -new_severity ERROR
 set preset 0
 if {$board_part ne ""} {
     set found [get_board_parts -quiet -latest_file_version *$board_part:*]
@@ -57,6 +59,7 @@ if {$family eq "zynq7"} {
         CONFIG.PCW_EN_RST0_PORT 1 \
         CONFIG.PCW_FPGA0_PERIPHERAL_FREQMHZ $clock_mhz \
         CONFIG.PCW_USE_FABRIC_INTERRUPT 1 \
+        CONFIG.PCW_IRQ_F2P_MODE DIRECT \
         CONFIG.PCW_IRQ_F2P_INTR 1] $ps
     array set pin [list \
         clock FCLK_CLK0  reset FCLK_RESET0_N  irq IRQ_F2P \
@@ -107,7 +110,12 @@ net ps/$pin(clock) ps/$pin(master_clock) reset/slowest_sync_clk control/aclk acc
 net ps/$pin(reset) reset/ext_reset_in
 net reset/interconnect_aresetn control/aresetn
 net reset/peripheral_reset accelerator/rst
-net accelerator/irq ps/$pin(irq)
+# The interrupt takes the second line, since a PYNQ image's device tree claims the first.
+set_property -dict [list CONFIG.NUM_PORTS 2] [add_ip xlconcat interrupts]
+set_property -dict [list CONFIG.CONST_WIDTH 1 CONFIG.CONST_VAL 0] [add_ip xlconstant quiet]
+net quiet/dout interrupts/In0
+net accelerator/irq interrupts/In1
+net interrupts/dout ps/$pin(irq)
 map_segment ps/Data accelerator/s_axi/reg0 $registers $register_bytes
 foreach master $masters number $port_numbers {slave slave_clock dram} $slaves {
     bridge memory$number accelerator/$master ps/$slave
