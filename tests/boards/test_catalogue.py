@@ -85,3 +85,10 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
     (tmp_path / "zybo.toml").write_text(VERSION_1.replace(old, new))
     with pytest.raises(ConfigError, match=f"zybo.toml: .*{message}"):
         load_board(tmp_path / "zybo.toml")
+
+
+@pytest.mark.parametrize("name", ["..", ".", "two\nlines", "\x1b[2J"])
+def test_a_name_that_is_no_folder_or_no_text_asks_for_another(tmp_path, name):
+    (tmp_path / f"{name}.toml").write_text(VERSION_1)
+    with pytest.raises(ConfigError, match="rename the board's file"):
+        load_board(tmp_path / f"{name}.toml")

@@ -90,3 +90,24 @@ def test_the_manuals_own_board_file_gives_a_project(tools, monkeypatch, capsys):
     assert main(["bitstream", "zybo-z7-10", "--config", "tiny"]) == 0
     assert capsys.readouterr().out.endswith("build/zybo-z7-10/tilewright.bit\n")
     assert tools.calls("create_project")[0][-1] == "xc7z010clg400-1"
+
+
+@pytest.mark.parametrize(
+    ("ours", "name"),
+    [
+        ("pynq-z2", "My board (copy 2)"),
+        ("kv260", "-[exit] $x {\"* `y`; 'z'"),
+        ("de10-nano", "Pločica\N{NO-BREAK SPACE}板 " + "x" * 100),
+    ],
+)
+def test_any_file_name_is_a_boards_name(tools, monkeypatch, capsys, ours, name):
+    Path(f"{name}.toml").write_text(board_files()[ours].read_text())
+    assert main(["bitstream-config", ours, "--config", "tiny"]) == 0
+    assert main(["bitstream", f"./{name}.toml", "--config", "tiny"]) == 0
+    for path in Path("build", ours).iterdir():
+        assert Path("build", name, path.name).read_text() == path.read_text()
+    monkeypatch.setenv("TILEWRIGHT_BOARDS", ".")
+    assert load_board(name).name == name
+    capsys.readouterr()
+    assert main(["boards"]) == 0
+    assert name[:7] in capsys.readouterr().out

@@ -1,6 +1,7 @@
 """A board as plain, validated data."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
@@ -65,7 +66,7 @@ FAMILIES: Mapping[str, Family] = {
     ),
 }
 
-# These go into Tcl and file names, where none of their characters is special.
+# These go into Tcl, where none of their characters is special.
 _WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,79}")
 
 
@@ -83,6 +84,7 @@ class MemoryPort:
 @dataclass(frozen=True, kw_only=True)
 class Board:
     name: str
+    """Its file's. It names folders and appears in reports, but goes into no generated source."""
     title: str
     family: str
     part: str
@@ -101,8 +103,10 @@ class Board:
     """On Cyclone V, the pin of the 3.3 V oscillator that runs at `clock_mhz`."""
 
     def __post_init__(self) -> None:
+        use = "a file name with no control character, and not only dots; rename the board's file"
+        _require(_is_file_name(self.name), "name", self.name, use)
         optional = ("board_part",) if self.family == "cyclone5" else ("board_part", "clock_pin")
-        for key in ("name", "part", "board_part", "clock_pin"):
+        for key in ("part", "board_part", "clock_pin"):
             value = getattr(self, key)
             word = isinstance(value, str) and _WORD.fullmatch(value)
             absent = key in optional and value is None
@@ -141,6 +145,13 @@ class Board:
         """Which of the family's ports the config's take: `memory.port`, then those after it."""
         first, count = self.kind.ports.index(self.memory.port), len(self.kind.ports)
         return [(first + n) % count for n in range(config.ports)]
+
+
+def _is_file_name(name: object) -> bool:
+    """The category Cs holds the bytes of a name that is not in the system's encoding."""
+    if not isinstance(name, str) or not name.strip(".") or "/" in name:
+        return False
+    return not any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
 
 
 def _within(value: object, allowed: range | tuple[int, ...]) -> bool:
