@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tilewright.errors import ConfigError
+from tilewright.errors import ConfigError, ToolError
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -26,7 +26,13 @@ def parse(text: str, version: int, example: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
-        import tomli as tomllib
+        try:
+            import tomli as tomllib
+        except ModuleNotFoundError:
+            raise ToolError(
+                "on Python 3.10, reading a TOML file needs the package tomli; "
+                "run: pip install tomli"
+            ) from None
 
     try:
         keys = tomllib.loads(text)

@@ -354,3 +354,23 @@ def test_pynq_names_what_is_missing(board, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pynq", None)
     with pytest.raises(ToolError, match="cannot import pynq"):
         PynqDevice(TINY)
+
+
+@pytest.mark.parametrize(
+    ("user", "xrt", "advice"),
+    [
+        (1000, "/usr", "run as root"),
+        (0, "", "XILINX_XRT is not set.*sudo -i"),
+        (0, "/usr", "built for this board"),
+    ],
+)
+def test_pynq_says_why_it_could_not_load(board, monkeypatch, user, xrt, advice):
+    def refuse(_):
+        raise RuntimeError("No Devices Found")
+
+    monkeypatch.setattr(board.pynq, "Overlay", refuse)
+    monkeypatch.setattr("tilewright.runtime.drivers.pynq.os.geteuid", lambda: user)
+    monkeypatch.setenv("XILINX_XRT", xrt)
+    with pytest.raises(DeviceError, match=f"No Devices Found; .*{advice}") as refusal:
+        PynqDevice(TINY)
+    assert ("as root" in str(refusal.value)) == bool(user)

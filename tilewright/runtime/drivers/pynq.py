@@ -50,9 +50,21 @@ def _import_pynq() -> Any:
         return importlib.import_module("pynq")
     except ImportError as error:
         raise ToolError(
-            f"cannot import pynq ({error}); run this on a PYNQ board, as root, in PYNQ's own "
-            "Python environment, or use --device uio"
+            f"cannot import pynq ({error}); run this on a PYNQ board, in the shell that "
+            "`sudo -i` gives, which has PYNQ's own Python; or use --device uio"
         ) from None
+
+
+def _advice() -> str:
+    """PYNQ 3 finds no device without XILINX_XRT, which only a login shell sets."""
+    if os.geteuid():
+        return "run as root, in the shell that `sudo -i` gives"
+    if not os.environ.get("XILINX_XRT"):
+        return (
+            "XILINX_XRT is not set, as under plain sudo; "
+            "use `sudo -i`, or first run `source /etc/profile.d/xrt_setup.sh`"
+        )
+    return "use a bitstream that was built for this board"
 
 
 def _check_files(path: Path, config: Config) -> Manifest:
@@ -82,10 +94,7 @@ class _Link:
                 self._set_clock(manifest.clock_hz / 1e6)
                 self._mmio = pynq.MMIO(manifest.registers, span)
             except (OSError, RuntimeError, ValueError) as error:
-                raise DeviceError(
-                    f"PYNQ could not load {path}: {error}; "
-                    "run as root, with a bitstream that was built for this board"
-                ) from error
+                raise DeviceError(f"PYNQ could not load {path}: {error}; {_advice()}") from error
             self._opened = opened.pop_all()
 
     def _set_clock(self, built_mhz: float) -> None:
