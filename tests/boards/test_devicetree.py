@@ -48,7 +48,7 @@ def test_the_overlays_apply(tmp_path, name, version):
     assert tree.get(node, "reg", "x") == reg
     assert tree.get(node, "interrupts", "u") == f"0 {interrupt - 32} 4" not in taken
     assert tree.get(node, "clock-frequency", "u") == str(board.clock_mhz * 10**6)
-    buffer = f"{node.partition('@')[0]}-buffer"
+    buffer = f"{node.rpartition('@')[0]}-buffer"
     assert tree.get(node, "linux,uio-name") == tree.get(buffer, "device-name") == "tilewright"
 
 

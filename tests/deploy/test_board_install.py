@@ -10,6 +10,8 @@ from tests.support.oracle import assert_same
 from tilewright.sim.toolchain import conda_packages
 
 PYNQ = "python 3.10.*", "numpy 1.21.*"
+EXTRAS = {"remote": "websockets>=15", "toml": "tomli", "image": "websockets==10.3"}
+"""The last is what the images of PYNQ 3.0.1 and 3.1 come with."""
 
 _RUN_ALL = """
 import sys
@@ -29,15 +31,16 @@ with tilewright.open_device(sys.argv[1]) as device:
 
 @pytest.fixture(scope="module")
 def board(tmp_path_factory, pytestconfig):
-    """Runs the board's Python. With `remote`, it has the package websockets too."""
+    """Runs the board's Python, with more packages by the names in `EXTRAS`."""
     python = conda_packages("the PYNQ image's Python", [*PYNQ, "pip"]) / "bin" / "python"
     folder = tmp_path_factory.mktemp("board")
-    for target, package in ("site", pytestconfig.rootpath), ("extra", "websockets>=15"):
+    for target, package in {"site": pytestconfig.rootpath, **EXTRAS}.items():
         flags = "--quiet", "--no-deps", "--no-compile", "--target", folder / target
         subprocess.run([python, "-m", "pip", "install", *flags, package], check=True)
 
-    def run(*arguments, remote=None):
-        path = os.pathsep.join(str(folder / name) for name in ("site", "extra")[: 1 + bool(remote)])
+    def run(*arguments, remote=None, extras=()):
+        names = "site", *extras, *["remote"] * bool(remote)
+        path = os.pathsep.join(str(folder / name) for name in names)
         environment = {**(remote.environment if remote else os.environ), "PYTHONPATH": path}
         command = [python, "-s", *arguments]
         return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -64,6 +67,22 @@ def test_the_commands_that_need_only_numpy(board, classifier, server, tmp_path):
     done = board("-m", "tilewright", *run, *flags, remote=server)
     assert done.returncode == 0, done.stderr
     classifier.check(0, list(np.load(tmp_path / "y.npz").values()))
+
+
+def test_the_images_own_websockets_is_refused_with_the_remedy(board, server):
+    for arguments in ["selftest", "--device", server.url], ["serve", "--device", "pynq"]:
+        done = board("-m", "tilewright", *arguments, extras=["image"])
+        assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+        assert "10.3" in done.stderr and "pip install --upgrade websockets" in done.stderr
+
+
+def test_selftest_with_a_config_file_asks_for_tomli_and_nothing_more(board, server, tmp_path):
+    (tmp_path / "config.toml").write_text("version = 1\n")
+    selftest = "selftest", "--config", tmp_path / "config.toml", "--device", server.url
+    done = board("-m", "tilewright", *selftest, remote=server)
+    assert done.returncode == 1 and done.stderr.endswith("run: pip install tomli\n"), done.stderr
+    done = board("-m", "tilewright", *selftest, "--streams", "1", remote=server, extras=["toml"])
+    assert done.stdout.endswith("All tests passed.\n"), done.stderr
 
 
 def test_the_drivers_and_the_server_import(board, server):

@@ -17,7 +17,7 @@ On a PYNQ image the node `fabric` holds a Zynq's first line, and UIO shares none
 """
 _LEVEL_HIGH = 4
 _WINDOW = FAMILIES["cyclone5"].window
-_REGION = f"fpga-region@{_WINDOW.start:x}"
+_REGION = f"{NAME}-region@{_WINDOW.start:x}"
 """A region of our own on a Cyclone V. The kernel's changed its name in Linux 7.0, and had no label
 before that, so no overlay can find it in both."""
 
