@@ -12,7 +12,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tilewright.config import Config
-from tilewright.errors import TilewrightError
+from tilewright.errors import TilewrightError, TilewrightWarning
 
 if TYPE_CHECKING:
     from tilewright.api import (
@@ -34,6 +34,7 @@ __all__ = [
     "Schedule",
     "TensorInfo",
     "TilewrightError",
+    "TilewrightWarning",
     "compile",
     "load",
     "open_device",

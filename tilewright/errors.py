@@ -27,3 +27,7 @@ class ToolError(TilewrightError):
 
 class DeviceError(TilewrightError):
     """A board is missing, in use, badly set up, or does not answer."""
+
+
+class TilewrightWarning(UserWarning):
+    """The work goes on, but its result may not be the one that was meant."""

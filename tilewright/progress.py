@@ -1,10 +1,14 @@
-"""Progress on standard error. The library stays quiet until the command line calls `enable`."""
+"""Progress and warnings. The library shows no progress until the command line calls `enable`."""
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
+
+from tilewright.errors import TilewrightWarning
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -17,11 +21,39 @@ _T = TypeVar("_T")
 
 _enabled = False
 _display: "Progress | None" = None
+_printed: set[str] | None = None
+"""The warnings of the command that is running."""
+_collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", default=())
 
 
 def enable(on: bool = True) -> None:
-    global _enabled
-    _enabled = on
+    global _enabled, _printed
+    _enabled, _printed = on, set() if on else None
+
+
+def warn(text: str) -> None:
+    """A command prints each warning once. A program gets it through `warnings`, at its own line."""
+    for collected in _collectors.get():
+        collected.append(text)
+    if _printed is None:
+        frame, level = sys._getframe(), 1
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(text, TilewrightWarning, stacklevel=level)
+    elif text not in _printed:
+        _printed.add(text)
+        notice(f"tilewright: warning: {text}")
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """A list that meanwhile gains each warning of this thread."""
+    collected: list[str] = []
+    token = _collectors.set((*_collectors.get(), collected))
+    try:
+        yield collected
+    finally:
+        _collectors.reset(token)
 
 
 def notice(text: str) -> None:
@@ -54,15 +86,16 @@ def bar(text: str, total: float | None) -> Iterator[Advance]:
 
 def track(items: Collection[_T], text: str) -> Iterator[_T]:
     """The items, with a bar that follows them. Work on each item shows nothing of its own."""
+    global _enabled
     was_enabled = _enabled
     with bar(text, len(items)) as advance:
         try:
-            enable(False)
+            _enabled = False
             for item in items:
                 yield item
                 advance(1)
         finally:
-            enable(was_enabled)
+            _enabled = was_enabled
 
 
 def _plain_bar(text: str, total: float | None) -> Advance:

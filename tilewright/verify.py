@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.graph.formats import detect
+from tilewright.graph.quantise.judge import LEAST_PART_DB, Judgement
 from tilewright.host import numerics
 from tilewright.ir import Array, Graph, Tensor
 
@@ -15,8 +16,6 @@ Runner = Callable[[Graph, Sequence[Array]], Sequence[Array]]
 
 FLOAT_TOLERANCE = 1e-4
 """Of a float tensor's largest magnitude."""
-LEAST_SNR_DB = 10
-"""A quantised float model whose outputs are further off than this counts as different."""
 
 
 @dataclass(frozen=True)
@@ -40,16 +39,22 @@ class Verdict:
 
 
 def verify(
-    path: Path, graph: Graph, inputs: Sequence[Array], run: Runner, was_float: bool
+    path: Path, graph: Graph, inputs: Sequence[Array], run: Runner, judgement: Judgement | None
 ) -> Verdict:
-    """`graph` is the model at `path`, ready to compile."""
+    """`graph` is the model at `path`, ready to compile. A float model has a `judgement`."""
     onnx = detect(path) == "onnx"
-    expected, inner = (_onnx_reference if onnx else _tflite_reference)(path, graph, inputs)
+    named = judgement.float_graph if judgement else graph
+    expected, inner = (_onnx_reference if onnx else _tflite_reference)(path, named, inputs)
     actual = run(graph, inputs)
     names = [f"output {tensor.name!r}" for tensor in graph.outputs]
-    if was_float:
-        standard = f"near the float model's, with an SNR of at least {LEAST_SNR_DB} dB"
-        return Verdict(standard, [], list(map(_compare_snr, names, actual, expected)))
+    if judgement:
+        standard = (
+            f"near the float model's, with an SNR of at least {LEAST_PART_DB} dB in each part"
+        )
+        floats = dict(zip(graph.outputs, expected, strict=True))
+        found = dict(zip(graph.outputs, actual, strict=True))
+        near = _compare_quantised(judgement, graph, inputs, run, found, floats, inner)
+        return Verdict(standard, [], near)
     known = {
         tensor: inner[tensor.name].reshape(tensor.shape)
         for op in graph.ops
@@ -67,12 +72,55 @@ def verify(
     isolated = run(_isolate(probed, list(known)), [*inputs, *known.values()])
     layers = _compare_layers(graph, dict(zip(known, isolated)), known, 1)
     outputs = [
-        replace(same, detail=_compare_snr(same.what, ours, theirs).detail) if same.matches else same
+        replace(same, detail=_end_to_end(ours, theirs)) if same.matches else same
         for same, ours, theirs in zip(
             map(_compare, names, actual, values[len(known) :]), actual, expected, strict=True
         )
     ]
     return Verdict("within one step of onnxruntime, operator by operator", layers, outputs)
+
+
+def _compare_quantised(
+    judgement: Judgement,
+    graph: Graph,
+    inputs: Sequence[Array],
+    run: Runner,
+    actual: Mapping[Tensor, Array],
+    expected: Mapping[Tensor, Array],
+    inner: Mapping[str, Array],
+) -> list[Comparison]:
+    """An output that is a choice may differ at a near tie, so what decides it is compared."""
+    grounds = {
+        output: [p for p in pairs if p.tensor is output or p.original.name in inner]
+        for output, pairs in judgement.grounds.items()
+    }
+    probes = list(
+        {p.tensor: 0 for out, pairs in grounds.items() for p in pairs if p.tensor is not out}
+    )
+    probed = run(replace(graph, outputs=(*probes, *graph.outputs)), inputs) if probes else ()
+    values = dict(zip((*probes, *graph.outputs), probed))
+    comparisons = []
+    for output in graph.outputs:
+        what, ours, theirs = f"output {output.name!r}", actual[output], expected[output]
+        pairs = grounds[output]
+        if not pairs:
+            comparisons.append(_compare(what, ours, theirs))
+        elif pairs[0].tensor is output:
+            comparisons.append(Comparison(what, *judgement.one_input(pairs[0], ours, theirs)))
+        elif not (again := _compare(what, ours, values[output])).matches:
+            comparisons.append(again)
+        else:
+            found = [
+                judgement.one_input(p, values[p.tensor], inner[p.original.name]) for p in pairs
+            ]
+            same = np.count_nonzero(ours.ravel() == theirs.ravel())
+            details = [f"{same:,} of {ours.size:,} values are the float model's"]
+            details += [
+                f"{judgement.origin(p.tensor)} decides it, with {detail}"
+                for p, (_, detail) in zip(pairs, found)
+            ]
+            comparisons.append(Comparison(what, all(ok for ok, _ in found), "; ".join(details)))
+    return comparisons
 
 
 def _tflite_reference(
@@ -133,12 +181,11 @@ def _compare(what: str, actual: Array, expected: Array, steps: int = 0) -> Compa
     )
 
 
-def _compare_snr(what: str, actual: Array, expected: Array) -> Comparison:
+def _end_to_end(actual: Array, expected: Array) -> str:
     theirs = expected.astype(np.float64).ravel()
-    error = actual.astype(np.float64).ravel() - theirs
-    if not error.any():
-        return Comparison(what, True, "no error")
     with np.errstate(all="ignore"):
+        error = actual.astype(np.float64).ravel() - theirs
+        if not error.any():
+            return "no error"
         snr = 10 * np.log10((theirs @ theirs) / (error @ error))
-    detail = f"SNR {snr:.1f} dB end to end, largest error {np.abs(error).max():.4g}"
-    return Comparison(what, bool(snr >= LEAST_SNR_DB), detail)
+    return f"SNR {snr:.1f} dB end to end, largest error {np.abs(error).max():.4g}"

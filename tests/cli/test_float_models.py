@@ -34,4 +34,4 @@ def test_a_picture_that_does_not_suit_the_calibration_is_pointed_out(command, mo
     run = "run", *model.all, "--input", tmp_path / "picture.png"
     assert "the nearest is --pixels bytes" in command(*run).err
     suited = command(*run, "--pixels", "bytes")
-    assert suited.status == 0 and "Warning" not in suited.err
+    assert suited.status == 0 and "warning" not in suited.err

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.tflite_writer import Writer
 from tilewright import graph
-from tilewright.errors import ModelError
+from tilewright.errors import ModelError, TilewrightWarning
 
 
 @pytest.mark.parametrize(
@@ -49,9 +49,8 @@ def test_the_suffix_of_a_model_does_not_matter(tmp_path):
     assert graph.load(path).macs == 12
 
 
-def test_needless_calibration_is_reported(tmp_path, caplog):
+def test_needless_calibration_is_reported(tmp_path):
     net = Writer()
-    graph.load(
-        net.save(tmp_path / "net.tflite", net.dense(net.input((1, 4)), 3)), net.random((5, 4))
-    )
-    assert "already quantised" in caplog.text
+    path = net.save(tmp_path / "net.tflite", net.dense(net.input((1, 4)), 3))
+    with pytest.warns(TilewrightWarning, match="already quantised"):
+        graph.load(path, net.random((5, 4)))

@@ -115,7 +115,7 @@ class Editor:
     def __init__(self, content):
         self.content = bytearray(content)
         self.header = Header(*HEADER.unpack_from(content)[1:])
-        self.root = Root(*self.words(self.header.root))
+        self.root = Root(*self.words(self.header.root)[: len(Root._fields)])
 
     def blob(self, reference):
         (size,) = struct.unpack_from("<I", self.content, reference)

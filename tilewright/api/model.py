@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewright import plugins
+from tilewright import plugins, progress
 from tilewright.config import Config
 from tilewright.devices import Device
 from tilewright.errors import DeviceError, ModelError
@@ -61,8 +61,12 @@ class Model:
     apart.
     """
 
-    def __init__(self, program: Program, compile_seconds: float) -> None:
+    def __init__(
+        self, program: Program, compile_seconds: float, warned: Sequence[str] = ()
+    ) -> None:
         self._program, self._compile_seconds = program, compile_seconds
+        self._warned = list(warned)
+        """The warnings about this model that were given so far, which its reports repeat."""
         self._simulators: dict[tuple[str, int], Backend] = {}
         self._sessions: dict[Backend, Session] = {}
         self._lock = threading.Lock()
@@ -157,7 +161,15 @@ class Model:
             raise DeviceError("backend and dram_latency choose a simulator; with device, omit them")
         return device
 
+    def _warn(self) -> None:
+        """Whoever runs a bundle may never have seen what its compiler said."""
+        for text in self._program.warnings:
+            if text not in self._warned:
+                progress.warn(text)
+                self._warned.append(text)
+
     def _session(self, device: Backend) -> Session:
+        self._warn()
         with self._lock:
             if device not in self._sessions:
                 self._sessions[device] = Session(self._program, device)
@@ -168,9 +180,13 @@ class Model:
 
     def _infer(self, session: Session, device: Backend, inputs: Sequence[Array]) -> Result:
         outputs, rounds = session.run_batch(inputs)
-        where = device.name, device.config
+        where, warnings = (device.name, device.config), list(dict.fromkeys(self._warned))
         report = partial(batches.report, self._program, rounds, *where, self._compile_seconds)
-        return Result(tuple(outputs), report)
+        return Result(tuple(outputs), partial(_with_warnings, report, warnings))
+
+
+def _with_warnings(report: Callable[[], Report], warnings: list[str]) -> Report:
+    return replace(report(), warnings=warnings)
 
 
 def _describe(tensor: Tensor) -> TensorInfo:

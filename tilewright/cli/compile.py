@@ -39,12 +39,14 @@ def compiled(
     """Compile a graph as it was read, as the flags of `add_compiler_flags` say."""
     with dump.into(arguments.dump_ir):
         dump.write("imported", source.__str__)
+        ready = options.prepared(source, arguments)
         return compile_graph(
-            options.quantised(source, arguments),
+            ready.graph,
             config,
             overlap=not arguments.no_overlap,
             fuse=not arguments.no_fuse,
             schedules=arguments.schedule,
             tuning=arguments.tuning,
             started=started,
+            losses=ready.losses,
         )

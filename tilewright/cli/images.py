@@ -12,6 +12,7 @@ from tilewright.errors import InputError
 from tilewright.graph import quantised_range
 from tilewright.host import numerics
 from tilewright.ir import Array, Graph, Tensor
+from tilewright.runtime.program import HostStep, Program
 
 _SIGNATURES = {b"\x89PNG": "PNG", b"\xff\xd8\xff": "JPEG", b"BM": "BMP"}
 _LEAST_OVERLAP = 0.4
@@ -89,18 +90,26 @@ def _scale(pixels: Array, tensor: Tensor, scaling: str) -> tuple[Array, str]:
     return numerics.quantise(tensor, real), f"pixels scaled to {description}, then quantised"
 
 
-def check_pixels(graph: Graph, paths: Sequence[Path], scaling: str | None) -> None:
+def check_pixels(model: Graph | Program, paths: Sequence[Path], scaling: str | None) -> None:
     """Warn if a picture's values would fall on few steps of a float input, or outside them."""
-    for path, tensor in zip(paths, graph.inputs):
-        known = quantised_range(graph, tensor)
-        if known and is_image(path):
+    for path, tensor in zip(paths, model.inputs):
+        if is_image(path) and (known := _range(model, tensor)):
             overlaps = {name: _overlap(name, *known) for name in PIXEL_SCALINGS}
             if overlaps[scaling or "unit"] < _LEAST_OVERLAP:
-                progress.notice(
-                    f"Warning: input {tensor.name!r} is quantised for {known[0]:.3g} to "
+                progress.warn(
+                    f"input {tensor.name!r} is quantised for {known[0]:.3g} to "
                     f"{known[1]:.3g}, which does not suit --pixels {scaling or 'unit'}; "
                     f"the nearest is --pixels {max(overlaps, key=overlaps.__getitem__)}"
                 )
+
+
+def _range(model: Graph | Program, tensor: Tensor) -> tuple[float, float] | None:
+    if isinstance(model, Graph):
+        return quantised_range(model.ops, tensor)
+    # A program has no step for a reshape: its two sides lie at one offset.
+    offsets = {each: at.offset for each, at in model.placements.items() if not at.constant}
+    ops = (step.op for step in model.steps if isinstance(step, HostStep))
+    return quantised_range(ops, tensor, offsets.get)
 
 
 def _overlap(scaling: str, low: float, high: float) -> float:

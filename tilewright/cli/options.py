@@ -3,19 +3,19 @@
 import argparse
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tilewright import api, progress
+from tilewright import api
 from tilewright.cli.arrays import read_array
-from tilewright.cli.images import PIXEL_SCALINGS, check_pixels, is_image, read_image
+from tilewright.cli.images import PIXEL_SCALINGS, is_image, read_image
 from tilewright.cli.text import short, table
 from tilewright.config import BUILD_KEYS, PRESETS, Config
 from tilewright.devices import SPECS, Device, open_device
 from tilewright.errors import InputError, ModelError
 from tilewright.files import check_distinct, check_writable
-from tilewright.graph import is_float, prepare, read
-from tilewright.graph.passes import optimise
+from tilewright.graph import check_signal, judged, read
 from tilewright.ir import Array, Graph, Tensor
 from tilewright.runtime import batches
 from tilewright.runtime.bundle import is_bundle
@@ -23,9 +23,13 @@ from tilewright.runtime.device import DramTiming
 from tilewright.runtime.session import check_count, check_hardware, check_inputs
 from tilewright.sim.devices import BACKENDS
 
+if TYPE_CHECKING:
+    from tilewright.graph.quantise import Judgement
+
 _SOURCE_FLAGS = ("model", "config", "input", "calibration", "labels", "tuning", "schedule")
 _COMPILER_FLAGS = (
     "calibration",
+    "min_snr",
     "input_shape",
     "no_overlap",
     "no_fuse",
@@ -80,6 +84,17 @@ def add_model(parser: argparse.ArgumentParser, or_bundle: bool = False) -> None:
     what = "a .tflite or .onnx file" + ", or a bundle" * or_bundle
     parser.add_argument("model", type=Path, metavar=metavar, help=what)
     add_config(parser)
+    add_calibration(parser)
+    parser.add_argument(
+        "--input-shape",
+        action="append",
+        type=_shape,
+        metavar="N,H,W,C",
+        help="sizes the axes that the model leaves open (default: 1); once for each input",
+    )
+
+
+def add_calibration(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calibration",
         action="append",
@@ -88,11 +103,10 @@ def add_model(parser: argparse.ArgumentParser, or_bundle: bool = False) -> None:
         help="sample inputs that a float model is quantised from; once for each input",
     )
     parser.add_argument(
-        "--input-shape",
-        action="append",
-        type=_shape,
-        metavar="N,H,W,C",
-        help="sizes the axes that the model leaves open (default: 1); once for each input",
+        "--min-snr",
+        type=float,
+        metavar="DB",
+        help="fail if quantising leaves an output, or a slice of one, with less signal to noise",
     )
 
 
@@ -167,7 +181,8 @@ def target_config(arguments: argparse.Namespace) -> Config:
 def load_bundle(arguments: argparse.Namespace) -> api.Model:
     model = api.load(arguments.model)
     for name in _COMPILER_FLAGS:
-        if getattr(arguments, name, None):
+        value = getattr(arguments, name, None)
+        if value is not None and value is not False:
             raise InputError(
                 f"--{name.replace('_', '-')} acts when compiling, and {arguments.model} is "
                 "compiled already; leave it out, or pass the model's file"
@@ -175,6 +190,7 @@ def load_bundle(arguments: argparse.Namespace) -> api.Model:
     if arguments.config is not None:
         given = Config.load(arguments.config)
         check_hardware(model.config, given, f"{arguments.model} was compiled", "--config has")
+    model._warn()
     return model
 
 
@@ -231,26 +247,32 @@ def _sized(path: Path, inputs: Sequence[Array], stackable: bool) -> Graph:
         raise
 
 
-def quantised(source: Graph, arguments: argparse.Namespace) -> Graph:
-    """The graph to compile. For a float model, this prints what quantising cost each layer."""
-    paths = arguments.calibration
+@dataclass(frozen=True)
+class Prepared:
+    """The graph to compile, and what quantising cost it if it came in float."""
+
+    graph: Graph
+    judgement: "Judgement | None"
+    losses: list[str]
+
+
+def prepared(source: Graph, arguments: argparse.Namespace) -> Prepared:
+    """For a float model, this prints each layer's error, and warns of each lost output."""
+    paths, path = arguments.calibration, str(arguments.model)
     calibration = [read_array(path) for path in paths] if paths else None
     # Only the quantiser needs the config, which may cost a call to a server.
     config = target_config(arguments) if calibration else Config()
-    graph = prepare(source, calibration, str(arguments.model), weight_bits=config.weight_bits)
-    if getattr(arguments, "input", None) and any(map(is_image, arguments.input)):
-        check_pixels(graph, arguments.input, arguments.pixels)
-    if calibration and is_float(source):
-        from tilewright.graph.quantise import layer_errors
-
-        with progress.status("Comparing with the float model"):
-            errors = layer_errors(optimise(source), graph, calibration)
+    graph, judgement = judged(source, calibration, path, weight_bits=config.weight_bits)
+    if judgement:
         rows = (
             [short(e.name), e.kind, f"{e.snr_db:.1f}", f"{e.max_error:.4g}", f"{e.step or 0:.4g}"]
-            for e in errors
+            for e in judgement.layers
         )
         print("Error against the float model, on the calibration data:")
-        print(
-            table(("layer", "operator", "SNR (dB)", "largest error", "step"), rows, 2), end="\n\n"
-        )
-    return graph
+        header = "layer", "operator", "SNR (dB)", "largest error", "step"
+        print(table(header, rows, 2), end="\n\n", flush=True)
+    return Prepared(graph, judgement, check_signal(judgement, arguments.min_snr, path))
+
+
+def quantised(source: Graph, arguments: argparse.Namespace) -> Graph:
+    return prepared(source, arguments).graph

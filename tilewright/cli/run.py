@@ -13,6 +13,7 @@ from tilewright.api import Model, Result
 from tilewright.cli import options
 from tilewright.cli.arrays import read_labels, write_arrays
 from tilewright.cli.compile import add_compiler_flags, compiled
+from tilewright.cli.images import check_pixels
 from tilewright.cli.text import layer_table, printable
 from tilewright.config import Config
 from tilewright.errors import InputError
@@ -80,12 +81,17 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def prepare(arguments: argparse.Namespace) -> tuple[Model, list[Array]]:
     """The model, compiled or loaded, and the inputs that were given."""
-    if is_bundle(arguments.model):
-        model = options.load_bundle(arguments)
-        return model, options.bundle_inputs(arguments, model) if arguments.input else []
-    config, started = options.target_config(arguments), time.perf_counter()
-    source, inputs = options.read_model(arguments)
-    return compiled(source, config, arguments, started), inputs
+    with progress.collecting() as warnings:
+        if is_bundle(arguments.model):
+            model = options.load_bundle(arguments)
+            inputs = options.bundle_inputs(arguments, model) if arguments.input else []
+        else:
+            config, started = options.target_config(arguments), time.perf_counter()
+            source, inputs = options.read_model(arguments)
+            model = compiled(source, config, arguments, started)
+        check_pixels(model._program, arguments.input or (), arguments.pixels)
+    model._warned = warnings
+    return model, inputs
 
 
 def _check_batch(model: Model, inputs: list[Array], arguments: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tilewright import graph
 from tilewright.cli import options
 from tilewright.cli.arrays import read_array
 from tilewright.config import Config
@@ -19,13 +20,7 @@ from tilewright.tune.workers import open_workers
 def add_models(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("models", type=Path, nargs="+", metavar="MODEL", help=".tflite or .onnx files")
-    add(
-        "--calibration",
-        action="append",
-        type=Path,
-        metavar="DATA.npy",
-        help="sample inputs that the float models are quantised from; once for each input",
-    )
+    options.add_calibration(parser)
     options.add_dram_latency(parser)
 
 
@@ -62,6 +57,11 @@ def read_workloads(arguments: argparse.Namespace) -> list[Workload]:
     for workload, path in zip(workloads, arguments.models, strict=True):
         if names.count(path.name) > 1:
             workload.name = str(path)
+        if workload.is_float:
+            # For the config that the search starts from.
+            bits = Config.load(getattr(arguments, "config", None) or "reference").weight_bits
+            _, judgement = graph.judged(graph.read(path), calibration, str(path), weight_bits=bits)
+            graph.check_signal(judgement, arguments.min_snr, str(path))
     return workloads
 
 

@@ -9,8 +9,9 @@ from tilewright import progress
 from tilewright.api import compile_graph
 from tilewright.cli import options
 from tilewright.cli.arrays import read_array
+from tilewright.cli.images import check_pixels
 from tilewright.cli.text import printable
-from tilewright.graph import float_products, is_float, quantised_range
+from tilewright.graph import quantised_range
 from tilewright.graph.quantise.samples import Samples
 from tilewright.ir import Array, Graph, Tensor
 from tilewright.verify import verify
@@ -25,9 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     config = options.target_config(arguments)
     source, inputs = options.read_model(arguments, stackable=False)
-    graph = options.quantised(source, arguments)
-    calibrated = bool(arguments.calibration and (is_float(source) or float_products(source)))
-    if calibrated and not inputs:
+    ready = options.prepared(source, arguments)
+    graph = ready.graph
+    check_pixels(graph, arguments.input or (), arguments.pixels)
+    if ready.judgement and not inputs:
         progress.notice("No --input was given, so the inputs are the first calibration sample.")
         inputs = next(iter(Samples(source.inputs, list(map(read_array, arguments.calibration)))))
     elif not inputs:
@@ -41,9 +43,12 @@ def execute(arguments: argparse.Namespace) -> int:
             with compile_graph(variant, config) as model:
                 return model.run(*values, device=device).outputs
 
-        verdict = verify(arguments.model, graph, inputs, run, calibrated)
+        verdict = verify(arguments.model, graph, inputs, run, ready.judgement)
     for each in verdict.outputs:
         print(printable(f"{each.what}: {each.detail}"))
+    if ready.losses:
+        print("FAILED: quantising lost the signal.", *map(printable, ready.losses), sep="\n")
+        return 1
     if first := verdict.first_difference:
         print(f"FAILED: not {verdict.standard}.")
         print(printable(f"The first to differ is {first.what}: {first.detail}"))
@@ -56,7 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _noise(graph: Graph, tensor: Tensor, rng: np.random.Generator) -> Array:
     if tensor.dtype.kind == "f":
-        low, high = quantised_range(graph, tensor) or (0, 1)
+        low, high = quantised_range(graph.ops, tensor) or (0, 1)
         return rng.uniform(low, high, tensor.shape).astype(tensor.dtype)
     # A wider integer is most likely an index, for which only the smallest values are safe.
     return rng.integers(256 if tensor.quant else 2, size=tensor.shape).astype(tensor.dtype)

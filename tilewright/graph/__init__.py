@@ -1,22 +1,35 @@
 """From a model file to a checked, optimised graph. Nothing here knows the hardware."""
 
-import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilewright.errors import ModelError
+from tilewright import progress
+from tilewright.errors import InputError, ModelError
 from tilewright.graph.formats import detect
 from tilewright.graph.passes import optimise
 from tilewright.graph.rules.layers import WEIGHTED
 from tilewright.graph.validate import blaming, validate
 from tilewright.host.numerics import is_quantised
-from tilewright.ir import Graph, Tensor
+from tilewright.ir import Graph, Op, Tensor
 
-__all__ = ["float_products", "is_float", "load", "prepare", "quantised_range", "read"]
+if TYPE_CHECKING:
+    from tilewright.graph.quantise import Judgement
+
+__all__ = [
+    "check_signal",
+    "float_products",
+    "is_float",
+    "judged",
+    "load",
+    "prepare",
+    "quantised_range",
+    "read",
+]
 
 InputShapes = Sequence[Sequence[int]] | Mapping[str, Sequence[int]]
 """A shape for every input in order, or for some of them by name."""
@@ -53,10 +66,15 @@ def float_products(graph: Graph) -> int:
     return sum(op.kind in WEIGHTED and op.output.dtype.kind == "f" for op in graph.ops)
 
 
-def quantised_range(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
-    """The real values that a float tensor keeps when it is quantised, if it is."""
-    for op in graph.ops:
-        if tensor.dtype.kind == "f" and tensor in op.inputs[:1] and len(op.outputs) == 1:
+def quantised_range(
+    ops: Iterable[Op], tensor: Tensor, place: Callable[[Tensor], object] = id
+) -> tuple[float, float] | None:
+    """The real values that a float tensor keeps when one of `ops` quantises it, if one does.
+
+    Tensors with the same `place` are views of each other.
+    """
+    for op in ops if tensor.dtype.kind == "f" else ():
+        if op.inputs and place(op.inputs[0]) == place(tensor) and len(op.outputs) == 1:
             quant = op.output.quant
             if op.kind.startswith("QUANTIZE") and quant and quant.per_tensor:
                 stored = np.iinfo(op.output.dtype)
@@ -64,6 +82,8 @@ def quantised_range(graph: Graph, tensor: Tensor) -> tuple[float, float] | None:
                 return low, high
             if op.kind in ("TRANSPOSE", "RESHAPE"):
                 tensor = op.output
+        elif place(tensor) in map(place, op.outputs):
+            break
     return None
 
 
@@ -84,7 +104,43 @@ def load(
 
 def prepare(graph: Graph, calibration: Any, path: str, *, weight_bits: int = 8) -> Graph:
     """Quantise, if need be, and optimise what `read` gave. `path` is for messages."""
-    partly = float_products(graph)
+    return _prepare(graph, calibration, path, weight_bits)[0]
+
+
+def judged(
+    graph: Graph, calibration: Any, path: str, *, weight_bits: int = 8
+) -> "tuple[Graph, Judgement | None]":
+    """What `prepare` gives, and what quantising cost it, if it was quantised here."""
+    ready, original = _prepare(graph, calibration, path, weight_bits)
+    if original is None:
+        return ready, None
+    from tilewright.graph.quantise import Judgement
+
+    return ready, Judgement(original, ready, calibration)
+
+
+def check_signal(judgement: "Judgement | None", min_snr: float | None, path: str) -> list[str]:
+    """Refuse a model under `min_snr`. Warn of each output that lost its signal, and list those."""
+    if min_snr is not None:
+        if math.isnan(min_snr):
+            raise InputError("the least SNR is NaN; give a number of decibels, such as 20")
+        if judgement is None:
+            progress.warn(f"{path} is not quantised here, so --min-snr has nothing to measure")
+        elif shortfalls := judgement.losses(min_snr):
+            raise ModelError(
+                "\n".join([f"{path}, once quantised, is under --min-snr {min_snr:g}:", *shortfalls])
+            )
+    losses = judgement.losses() if judgement else []
+    for loss in losses:
+        progress.warn(loss)
+    return losses
+
+
+def _prepare(
+    graph: Graph, calibration: Any, path: str, weight_bits: int
+) -> tuple[Graph, Graph | None]:
+    """The graph to compile, and the float graph that it was quantised from."""
+    partly, original = float_products(graph), None
     if is_float(graph) or (partly and calibration is not None):
         if calibration is None:
             raise ModelError(
@@ -93,16 +149,15 @@ def prepare(graph: Graph, calibration: Any, path: str, *, weight_bits: int = 8) 
             )
         from tilewright.graph.quantise import quantise
 
-        graph = quantise(optimise(graph), calibration, weight_bits)
+        original = optimise(graph)
+        graph = quantise(original, calibration, weight_bits)
         with blaming(f"{path}, once quantised"):
             validate(graph)
     elif calibration is not None:
-        logging.getLogger(__name__).warning("%s is already quantised: calibration is unused", path)
+        progress.warn(f"{path} is already quantised: calibration is unused")
     elif partly:
-        logging.getLogger(__name__).warning(
-            "%s leaves %d convolution(s) or product(s) in float, so they run on the host; "
-            "give --calibration to quantise them too",
-            path,
-            partly,
+        progress.warn(
+            f"{path} leaves {partly} convolution(s) or product(s) in float, so they run on the "
+            "host; give --calibration to quantise them too"
         )
-    return optimise(graph)
+    return optimise(graph), original

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilewright.config import Config
-from tilewright.ir import Op, State, Tensor
+from tilewright.ir import Op, Signature, State, Tensor
 from tilewright.plugins import origins
 from tilewright.runtime.device import Bytes
 
@@ -64,6 +64,9 @@ class Program:
     states: tuple[State, ...]
     layers: tuple[LayerInfo, ...]
     macs: int
+    signature: Signature | None = None
+    warnings: tuple[str, ...] = ()
+    """Why its answers may be wrong. They hold wherever it runs."""
 
     @property
     def streams(self) -> list[Stream]:

@@ -1,7 +1,7 @@
 """What an inference cost, in all and layer by layer."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,7 @@ class Report:
     engines: dict[str, dict[str, int]]
     """Each engine's counters."""
     config: dict[str, int]
+    warnings: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `tilewright run --report` writes it."""
@@ -150,6 +151,7 @@ def make_report(
             "multipliers": config.multipliers,
             "multipliers_outside_array": multipliers_outside_array(config),
         },
+        warnings=list(program.warnings),
     )
 
 

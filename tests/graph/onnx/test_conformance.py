@@ -8,7 +8,7 @@ import pytest
 from tests.support.onnx_cases import CASES
 from tests.support.onnx_checks import assert_within_one_step, run_on_accelerator
 from tests.support.onnx_writer import quantise_with_onnxruntime
-from tilewright import graph
+from tilewright import TilewrightWarning, graph
 
 TYPES = [
     ("QInt8", "QInt8", True),
@@ -50,14 +50,12 @@ def test_operator(name, form, types, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["matmul_constant_batch", "matmul_constant_left"])
-def test_scales_along_the_summed_axis_keep_a_product_on_the_host_until_calibrated(
-    name, tmp_path, caplog
-):
+def test_scales_along_the_summed_axis_keep_a_product_on_the_host_until_calibrated(name, tmp_path):
     net, source = CASES[name].write(tmp_path / "model.onnx", sink=True)
     calibration, inputs = net.calibration(3), net.sample()
     path = quantise_with_onnxruntime(source, calibration, "QDQ", *TYPES[0])
-    model = graph.load(path)
-    assert "leaves 1 convolution(s) or product(s) in float" in caplog.text
+    with pytest.warns(TilewrightWarning, match=r"leaves 1 convolution\(s\) or product"):
+        model = graph.load(path)
     assert_within_one_step(path, model, inputs)
     run_on_accelerator(path, model, inputs, CASES[name].host | {"MatMul"})
     calibrated = graph.load(path, calibration)

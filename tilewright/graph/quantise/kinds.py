@@ -10,7 +10,9 @@ from tilewright.ir import Op, Tensor
 CHANNEL_AXIS = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0}
 """The kinds with weights and a bias, and the weights' axis of output channels."""
 
-HEAVY = frozenset({*CHANNEL_AXIS, "BATCH_MATMUL", "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"})
+PRODUCTS = frozenset({*CHANNEL_AXIS, "BATCH_MATMUL"})
+
+HEAVY = frozenset({*PRODUCTS, "AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN"})
 """Worth a trip to the accelerator on their own."""
 
 SELECTING = frozenset(
@@ -48,6 +50,9 @@ POINTWISE = frozenset(
 
 INTEGER = HEAVY | SELECTING | RESCALING | (UNARY & POINTWISE) | {"AFFINE", "CLAMP", "FUNCTION"}
 """The kinds that can always run on bytes."""
+
+UNNAMED = frozenset({"QUANTIZE", "DEQUANTIZE", "RESHAPE", "TRANSPOSE"})
+"""Importing and quantising add these, so a user may not know them by name."""
 
 
 def is_per_lane(op: Op) -> bool:

@@ -11,6 +11,7 @@ from tilewright.runtime.bundle.format import (
     MAGIC,
     MAX_JSON_BYTES,
     MAX_RECORDS,
+    ROOT_WARNINGS,
     VERSION,
     BundleError,
     Header,
@@ -40,7 +41,9 @@ class Blobs:
         self._file = memoryview(content)
         # No blob is referred to twice, so a small file cannot describe a large program.
         self._unread = len(content)
-        self.root = self.record(Root, _header(content).root)
+        words = self._record_words(_header(content).root, ROOT_WARNINGS)
+        self.root = Root(*words[:ROOT_WARNINGS])
+        self.warnings = words[ROOT_WARNINGS] if len(words) > ROOT_WARNINGS else 0
 
     def blob(self, reference: int) -> memoryview:
         if not reference:
@@ -59,9 +62,13 @@ class Blobs:
         return struct.unpack(f"<{len(blob) // 4}I", blob)
 
     def record(self, kind: type[_R], reference: int) -> _R:
-        words, count = self.words(reference), len(kind._fields)
-        require(len(words) >= count, f"the record at offset {reference} is too short")
-        return kind(*words[:count])
+        count = len(kind._fields)
+        return kind(*self._record_words(reference, count)[:count])
+
+    def _record_words(self, reference: int, least: int) -> tuple[int, ...]:
+        words = self.words(reference)
+        require(len(words) >= least, f"the record at offset {reference} is too short")
+        return words
 
     def records(self, kind: type[_R], reference: int) -> list[_R]:
         references = self.words(reference)

@@ -88,6 +88,10 @@ class Root(NamedTuple):
     notes: int
 
 
+ROOT_WARNINGS = len(Root._fields)
+"""The word after those. Only a bundle with warnings has it."""
+
+
 class TensorRecord(NamedTuple):
     name: int
     type: int

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.config import Config
 from tilewright.errors import ConfigError
+from tilewright.ir import Signature
 from tilewright.isa.registers import identity
 from tilewright.runtime.bundle.blobs import malformed, require
 from tilewright.runtime.bundle.format import BundleError
@@ -48,6 +49,18 @@ def read_layers(rows: Any) -> tuple[LayerInfo, ...]:
         except TypeError:
             raise malformed("a layer lacks a field") from None
     return tuple(layers)
+
+
+def read_signature(keys: Any, inputs: int, outputs: int) -> Signature | None:
+    if keys is None:
+        return None
+    require(isinstance(keys, dict), "its signature is not an object")
+    for side, count in ("inputs", inputs), ("outputs", outputs):
+        require(
+            has_type(keys.get(side), tuple[str, ...]) and len(keys[side]) == count,
+            f"its signature does not name its {side}",
+        )
+    return Signature(keys["inputs"], keys["outputs"])
 
 
 def has_type(value: object, hint: Any) -> bool:

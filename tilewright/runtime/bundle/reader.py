@@ -6,6 +6,7 @@ import numpy as np
 
 from tilewright import host
 from tilewright.config import Config
+from tilewright.dump import printable
 from tilewright.ir import Array, Op, Quant, State, Tensor
 from tilewright.isa.custom import instructions
 from tilewright.isa.formats import OPCODE_BITS
@@ -24,7 +25,7 @@ from tilewright.runtime.bundle.format import (
     StepRecord,
     TensorRecord,
 )
-from tilewright.runtime.bundle.notes import has_type, read_config, read_layers
+from tilewright.runtime.bundle.notes import has_type, read_config, read_layers, read_signature
 from tilewright.runtime.program import HostStep, Placement, Program, Stream
 
 
@@ -50,17 +51,21 @@ class _Reader:
         require(has_type(self._notes.get("macs"), int), "it has no count of multiplications")
         outputs = tuple(map(self._placed, blobs.words(root.outputs)))
         require(outputs, "it has no outputs")
+        inputs = tuple(map(self._written, blobs.words(root.inputs)))
+        warnings = blobs.text(blobs.warnings).split("\n") if blobs.warnings else ()
         return Program(
             config=self._config,
             constants=self._constants,
             data_bytes=root.data_bytes,
             steps=tuple(map(self._step, blobs.records(StepRecord, root.steps))),
             placements=self._placements,
-            inputs=tuple(map(self._written, blobs.words(root.inputs))),
+            inputs=inputs,
             outputs=outputs,
             states=tuple(map(self._state, blobs.records(StateRecord, root.states))),
             layers=self._layers,
             macs=self._notes["macs"],
+            signature=read_signature(self._notes.get("signature"), len(inputs), len(outputs)),
+            warnings=tuple(map(printable, warnings)),
         )
 
     def _tensor(self, record: TensorRecord) -> Tensor:

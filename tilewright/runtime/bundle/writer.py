@@ -59,20 +59,22 @@ class _Writer:
             "layers": [asdict(layer) for layer in program.layers],
             "macs": program.macs,
         }
-        root = self._words(
-            Root(
-                identity=identity(program.config),
-                bus_bytes=program.config.bus_bytes,
-                data_bytes=program.data_bytes,
-                tensors=self._words(self._words(self._tensor(each)) for each in self._indices),
-                inputs=inputs,
-                outputs=outputs,
-                states=states,
-                steps=steps,
-                notes=self._json(notes),
-                constants=self._blob(program.constants.tobytes()),
-            )
+        if program.signature:
+            notes["signature"] = asdict(program.signature)
+        record = Root(
+            identity=identity(program.config),
+            bus_bytes=program.config.bus_bytes,
+            data_bytes=program.data_bytes,
+            tensors=self._words(self._words(self._tensor(each)) for each in self._indices),
+            inputs=inputs,
+            outputs=outputs,
+            states=states,
+            steps=steps,
+            notes=self._json(notes),
+            constants=self._blob(program.constants.tobytes()),
         )
+        warnings = [self._text("\n".join(program.warnings))] if program.warnings else []
+        root = self._words((*record, *warnings))
         header = Header(VERSION, 0, len(self._file), root)
         HEADER.pack_into(self._file, 0, MAGIC, *header)
         checksum = zlib.crc32(memoryview(self._file)[CHECKED_FROM:])
