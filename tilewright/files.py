@@ -1,9 +1,11 @@
-"""Writing files so that a failure or a kill never leaves half of one."""
+"""Writing files so that a failure, a kill or another process never leaves half of one."""
 
 import os
 import secrets
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from tilewright.errors import TilewrightError
 
@@ -54,3 +56,18 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise TilewrightError(f"cannot write {path}: {error.strerror}") from error
+
+
+def try_lock(file: BinaryIO, *, shared: bool = False) -> bool:
+    """Lock a file until it is closed. False if another's lock is in the way.
+
+    Where the system has no such locks, nothing is in the way.
+    """
+    if sys.platform != "win32":
+        import fcntl
+
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+    return True

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.sim import toolchain
+from tilewright.sim import processes, toolchain
 from tilewright.sim.cache import cache_dir
 from verification.mutants import MUTANTS, Mutant
 
@@ -59,7 +59,7 @@ def _run(check: Check, copy: Path) -> str | None:
         env=os.environ | settings,
         capture_output=True,
         text=True,
-        timeout=toolchain.TOOL_SECONDS,
+        timeout=processes.TOOL_SECONDS,
     )
     if not done.returncode:
         return None

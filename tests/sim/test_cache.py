@@ -1,6 +1,11 @@
+import os
+import resource
 import subprocess
 import sys
+from importlib import resources
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tilewright.errors import ToolError
@@ -90,3 +95,83 @@ def test_cxx_prefers_the_variable_and_may_find_nothing(monkeypatch, tmp_path):
     monkeypatch.delenv("CXX")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert cache.cxx() is None
+
+
+def overwrite(path):
+    """As a failing disk would: the size and the time stay."""
+    before = path.stat()
+    path.write_bytes(bytes(before.st_size))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+DAMAGE = {
+    "cut short": lambda path: os.truncate(path, 2),
+    "overwritten": overwrite,
+    "deleted": os.unlink,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+@pytest.mark.parametrize("name", ["lib/thing.so", ".tilewright-seal"])
+def test_a_damaged_entry_is_built_again(damage, name):
+    calls = []
+
+    def build(into):
+        calls.append(into)
+        (into / "lib").mkdir()
+        (into / "lib" / "thing.so").write_text("whole")
+
+    damage(cache.cached_build("thing", ["key"], build) / name)
+    for _ in range(2):
+        assert (cache.cached_build("thing", ["key"], build) / "lib/thing.so").read_text() == "whole"
+    assert len(calls) == 2
+
+
+def test_of_a_large_entry_only_files_with_a_new_time_are_read(monkeypatch):
+    monkeypatch.setattr(cache.entries, "ALWAYS_READ_BYTES", 4)
+    read, checksum = [], cache.entries._checksum
+
+    def build(into):
+        for name in "ab":
+            (into / name).write_text("whole")
+            os.utime(into / name, (1, 1))
+
+    entry = cache.cached_build("thing", ["key"], build)
+    monkeypatch.setattr(cache.entries, "_checksum", lambda x: read.append(x.name) or checksum(x))
+    (entry / "b").touch()
+    cache.cached_build("thing", ["key"], pytest.fail)
+    assert read == ["b"]
+    (entry / "a").write_text("wrong")
+    assert (cache.cached_build("thing", ["key"], build) / "a").read_text() == "whole"
+
+
+def test_run_survives_a_truncated_library(folder, tmp_path, monkeypatch):
+    hasty = tmp_path / "cxx"
+    hasty.write_text(f'#!/bin/sh\nexec "{cache.cxx()}" "$@" -O0\n')
+    hasty.chmod(0o755)
+    monkeypatch.setenv("CXX", str(hasty))
+    demo = resources.files("tilewright") / "demo"
+    with np.load(demo / "digits.npz") as samples:
+        np.save(tmp_path / "x.npy", samples["inputs"][:1])
+        expected = samples["expected"][0]
+    command = [sys.executable, "-m", "tilewright", "run", demo / "digits.tflite"]
+    command += ["--input", tmp_path / "x.npy", "--output", tmp_path / "y.npz"]
+    subprocess.run(command, check=True, capture_output=True)
+    (library,) = folder.glob("timing-*/library.so")
+    os.truncate(library, library.stat().st_size // 2)
+    (tmp_path / "y.npz").unlink()
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "is damaged, and is built again" in done.stderr) == (0, True)
+    (output,) = np.load(tmp_path / "y.npz").values()
+    np.testing.assert_array_equal(output.ravel(), expected.ravel())
+
+
+def test_many_entries_do_not_use_up_the_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    in_use = len(list(Path("/dev/fd").iterdir()))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 60, limits[1]))
+    try:
+        made = {cache.cached_build("thing", [str(n)], lambda _: None) for n in range(80)}
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert len(made) == 80

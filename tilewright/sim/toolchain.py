@@ -6,10 +6,9 @@ import os
 import platform
 import re
 import shutil
-import signal
-import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,12 @@ from typing import Any
 from tilewright import progress
 from tilewright.errors import ToolError
 from tilewright.sim.cache import cache_dir, cached_build, cxx
+from tilewright.sim.processes import run_tool as run_tool
 
 OLDEST_VERILATOR = "5.036"
 """What cocotb 2 needs."""
-TOOL_SECONDS = 3600
 DOWNLOAD_SECONDS = 3600
+_SETTLE_SECONDS = 1.0
 _UNUSED_BY_VERILATOR = ("gxx", "clang", "perl", "python", "flex", "make")
 """We run its binary without the Perl wrapper, and compile its output ourselves."""
 
@@ -45,36 +45,6 @@ class Verilator:
 class Compiler:
     executable: str
     link_flags: tuple[str, ...] = ()
-
-
-def run_tool(
-    command: Sequence[str | Path],
-    folder: Path | None = None,
-    environment: Mapping[str, str] | None = None,
-    name: str | None = None,
-) -> str:
-    """What the tool printed. A failure is a ToolError that ends with the tool's last words."""
-    name = name or Path(command[0]).name
-    try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            env={**os.environ, **(environment or {})},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            timeout=TOOL_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise ToolError(f"cannot run {name}: {error}") from None
-    if done.returncode == -signal.SIGINT:
-        raise KeyboardInterrupt
-    if done.returncode:
-        last = "\n".join(line[:300] for line in done.stdout.splitlines()[-20:])
-        raise ToolError(f"{name} failed with status {done.returncode}:\n{last}")
-    return done.stdout
 
 
 def verilator_on_path() -> Verilator | None:
@@ -149,6 +119,10 @@ def conda_packages(what: str, specs: Sequence[str], leave_out: tuple[str, ...] =
         progress.notice(f"This machine lacks {what}; fetching it from conda-forge, once.")
         try:
             asyncio.run(asyncio.wait_for(_install(specs, leave_out, folder), DOWNLOAD_SECONDS))
+        except KeyboardInterrupt:
+            # rattler's threads unpack what has arrived, and would make the folder again.
+            time.sleep(_SETTLE_SECONDS)
+            raise
         except Exception as error:  # rattler's errors share no base class
             reason = " ".join(str(error).split())[:300] or type(error).__name__
             raise ToolError(

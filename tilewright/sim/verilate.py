@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -18,6 +17,7 @@ from tilewright.config import Config
 from tilewright.errors import ToolError
 from tilewright.sim import toolchain
 from tilewright.sim.cache import cached_build, native_key
+from tilewright.sim.processes import run_tool, run_tools
 
 PACKAGE = Path(__file__).parent.parent
 _VERILATOR_FLAGS = (
@@ -48,7 +48,7 @@ def design_verilog(config: Config) -> str:
             path = os.pathsep.join([str(PACKAGE.parent), *map(os.path.abspath, sys.path)])
             # Bytecode left now would hide an edit of the same size in the same second.
             settings = {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
-            toolchain.run_tool(command, folder, settings, "The Verilog generator")
+            run_tool(command, folder, settings, "The Verilog generator")
 
     key: list[str | bytes] = [repr(config), metadata.version("amaranth")]
     key += map(Path.read_bytes, sources)
@@ -150,7 +150,7 @@ def built(build: Build) -> Path:
         _run_all("Compiling the simulator", commands, objects)
         inputs = [*sorted(objects.glob("*.o")), *sorted(runtime.glob("*.o"))]
         link = [*build.link_flags, *compiler.link_flags, "-pthread"]
-        toolchain.run_tool([compiler.executable, *inputs, *link, "-o", build.name], folder)
+        run_tool([compiler.executable, *inputs, *link, "-o", build.name], folder)
         shutil.rmtree(objects)
 
     key = [*tools, repr(build), *_VERILATOR_FLAGS, *_CXX_FLAGS]
@@ -176,12 +176,5 @@ def _units(folder: Path, optimise: tuple[str, ...]) -> list[tuple[Path, tuple[st
 
 def _run_all(text: str, commands: list[list[str]], folder: Path) -> None:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    pool = ThreadPoolExecutor(min(cores or 1, 8))
-    try:
-        with progress.bar(text, len(commands)) as advance:
-            jobs = [pool.submit(toolchain.run_tool, command, folder) for command in commands]
-            for job in as_completed(jobs):
-                job.result()
-                advance(1)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with progress.bar(text, len(commands)) as advance:
+        run_tools(commands, folder, at_once=min(cores or 1, 8), advance=advance)

@@ -17,6 +17,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from tilewright.errors import InputError, ToolError
+from tilewright.sim import cache
 
 MAX_JOBS = 256
 _RESTARTS = 2
@@ -101,6 +102,7 @@ class _Processes(Workers):
         self._lifeline.close()
         self._pool.shutdown(cancel_futures=True)
         self._theirs.close()
+        cache.clear_abandoned()
 
     def finished(
         self, function: Callable[[_T], _R], items: Iterable[_T]

@@ -20,7 +20,7 @@ from tilewright.isa.formats import Fault
 from tilewright.runtime.device import DeviceFault, DramTiming, Job, Profile
 from tilewright.sim.bench import CALM, Abandoned, Conditions, HardwareError, Powered, check_timing
 from tilewright.sim.cocotb.simulator import Simulator, log_tail, require_cocotb
-from tilewright.sim.toolchain import TOOL_SECONDS
+from tilewright.sim.processes import TOOL_SECONDS
 from tilewright.sim.verilate import design_verilog
 
 _ERRORS = {kind.__name__: kind for kind in (Abandoned, HardwareError, StreamError)}

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 from tilewright.errors import ToolError
 from tilewright.sim.bench import HardwareError
-from tilewright.sim.toolchain import TOOL_SECONDS
+from tilewright.sim.processes import TOOL_SECONDS
 from tilewright.sim.verilate import PACKAGE, Build, built, ports, with_random_power_up
 
 

@@ -13,8 +13,8 @@ from tilewright.errors import ToolError
 from tilewright.isa.formats import Engine
 from tilewright.sim import cache
 from tilewright.sim.native.bindings import cpp_header
+from tilewright.sim.processes import ToolFailed, run_tool
 
-BUILD_SECONDS = 600
 FLAGS = ("-std=c++17", "-O3", "-shared", "-fPIC", "-fvisibility=hidden")
 TUNED = ("-march=native",) if platform.machine().lower() in ("x86_64", "amd64") else ()
 """Uses every vector instruction that this processor has."""
@@ -56,11 +56,10 @@ def library(
 
 
 def _compile(command: Sequence[str], folder: Path) -> None:
-    done = subprocess.run(
-        command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=BUILD_SECONDS
-    )
-    if done.returncode:
+    try:
+        run_tool(command, folder)
+    except ToolFailed as failure:
         raise ToolError(
             f"{command[0]} failed; set CXX to a compiler that takes C++17. It said:\n"
-            + "\n".join(done.stderr.splitlines()[:20])
-        )
+            + "\n".join(failure.output.splitlines()[:20])
+        ) from None

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.errors import InputError, ToolError
 from tilewright.runtime.device import DramTiming, Job
 from tilewright.sim.bench import Conditions, HardwareError, Tally, Trace
 
@@ -24,7 +24,10 @@ class NativeBench:
     """One accelerator, from power-up with seeded random contents."""
 
     def __init__(self, library: Path, timing: DramTiming, seed: int) -> None:
-        self._library = ctypes.CDLL(str(library))
+        try:
+            self._library = ctypes.CDLL(str(library))
+        except OSError as error:
+            raise ToolError(f"cannot load the simulator: {error}; open the device again") from None
         self._library.bench_open.restype = ctypes.c_void_p
         self._library.bench_close.restype = None
         arguments = map(

@@ -6,7 +6,6 @@ import os
 import platform
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import platformdirs
 
 from tilewright import progress
 from tilewright.errors import ToolError
+from tilewright.sim.cache import entries, eviction
 
 LOCK_SECONDS = 3600
 """How long to wait for another process that builds the same thing."""
@@ -27,18 +27,22 @@ def cache_dir() -> Path:
 
 
 def cached_build(name: str, key: Iterable[str | bytes], build: Callable[[Path], None]) -> Path:
-    """The finished folder for this key, which `build` fills if it is not there yet.
+    """The finished folder for this key, which `build` fills if it is missing or damaged.
 
     `build` gets an empty folder that is renamed afterwards, so it must not record that path.
+    Nothing may write to the finished folder.
     """
     digest = hashlib.sha256()
     for part in key:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
     folder = cache_dir() / f"{name}-{digest.hexdigest()[:24]}"
+    limit = eviction.limit_bytes()
     try:
-        if not folder.is_dir():
+        if not entries.hold(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
+            eviction.clear_abandoned(folder.parent)
             _build_once(folder, build)
+            eviction.evict(folder.parent, limit)
     except filelock.Timeout:
         raise ToolError(
             f"another process has been building {folder} for {LOCK_SECONDS // 60} minutes; "
@@ -52,37 +56,35 @@ def cached_build(name: str, key: Iterable[str | bytes], build: Callable[[Path], 
 
 
 def _build_once(folder: Path, build: Callable[[Path], None]) -> None:
-    # The system releases the lock when its holder dies.
-    lock = filelock.FileLock(f"{folder}.lock")
+    lock = eviction.build_lock(folder)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
         with progress.status(f"Waiting for another process to build {folder.name}"):
             lock.acquire(LOCK_SECONDS)
     try:
-        if folder.is_dir():
+        if entries.hold(folder):
             return
-        for abandoned in folder.parent.glob(f"{folder.name}.*.partial"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        # A new name each time: the compilers of a killed build may still be writing.
-        partial = Path(tempfile.mkdtemp(".partial", f"{folder.name}.", folder.parent))
+        if (folder / entries.SEAL).exists():
+            progress.notice(f"warning: {folder} is damaged, and is built again")
+        partial = entries.scratch(folder)
         try:
             build(partial)
-            _flush(partial)
+            entries.seal(partial)
             partial.chmod(folder.parent.stat().st_mode)
+            entries.remove(folder)
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+        if not entries.hold(folder):
+            raise OSError("it does not read back as it was written")
     finally:
         lock.release()
 
 
-def _flush(folder: Path) -> None:
-    """So that a power cut cannot leave a finished folder with empty files."""
-    for path in folder.iterdir():
-        if path.is_file():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+def clear_abandoned() -> None:
+    """For a caller that has killed processes which may have been building."""
+    eviction.clear_abandoned(cache_dir())
 
 
 def cxx() -> str | None:
