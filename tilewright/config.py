@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright import declarations, tomlfile, vta
+from tilewright.arguments import checked
 from tilewright.errors import ConfigError
 
 FORMAT_VERSION = 1
@@ -26,6 +27,7 @@ def _key(default: int | None, allowed: Sequence[int], doc: str) -> Any:
     return field(default=default, metadata={"allowed": allowed, "doc": doc})
 
 
+@checked()
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """An accelerator. The defaults are the `reference` preset.
@@ -128,6 +130,7 @@ class Config:
         return self.batch * self.block_in * self.block_out
 
     @classmethod
+    @checked()
     def load(cls, source: "str | os.PathLike[str] | Config") -> "Config":
         """The config that a preset's name, a TOML file or VTA's vta_config.json describes.
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from os import PathLike
 
+from tilewright.arguments import checked
 from tilewright.config import Config
 from tilewright.errors import DeviceError
 from tilewright.runtime import device as backend
@@ -71,6 +72,7 @@ class _Memory:
             self._memory.close()
 
 
+@checked()
 def open_device(
     spec: str,
     config: str | PathLike[str] | Config | None = None,
@@ -91,7 +93,7 @@ def open_device(
 
         expected = None if config is None else Config.load(config)
         return Device(RemoteDevice(spec, expected, token=token, ca_file=ca_file))
-    return Device(_open_local(spec, Config.load(config or "reference"), dram_latency))
+    return Device(_open_local(spec, Config.load(config or "reference"), int(dram_latency)))
 
 
 def _open_local(spec: str, config: Config, dram_latency: int) -> backend.Device:

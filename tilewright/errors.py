@@ -5,6 +5,10 @@ class TilewrightError(Exception):
     """Base class. The message names the cause and, where there is one, the fix."""
 
 
+class ArgumentError(TilewrightError, TypeError):
+    """A public function was called with the wrong arguments, or with the wrong type for one."""
+
+
 class ConfigError(TilewrightError):
     """An accelerator description is malformed or impossible."""
 

@@ -1,5 +1,6 @@
 """Commands on a float model whose inputs are pixels from 0 to 255, with open axes."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -35,3 +36,19 @@ def test_a_picture_that_does_not_suit_the_calibration_is_pointed_out(command, mo
     assert "the nearest is --pixels bytes" in command(*run).err
     suited = command(*run, "--pixels", "bytes")
     assert suited.status == 0 and "warning" not in suited.err
+
+
+@pytest.mark.parametrize("reshaped", [False, True])
+def test_a_bundle_points_it_out_as_its_source_does(command, model, tmp_path, reshaped):
+    source, bundle, report = model.all, tmp_path / "net.twb", tmp_path / "r.json"
+    if reshaped:
+        net = OnnxWriter()
+        scores = net.linear(net.Flatten(net.input(1, 3, 6, 6)), 108, 4)
+        source = net.save(tmp_path / "dense.onnx", net.Softmax(scores)), *model.all[-2:]
+    assert command("compile", *source, "-o", bundle).status == 0
+    flags, heard = ("--input", tmp_path / "picture.png", "--report", report), []
+    for given in source, [bundle]:
+        assert "the nearest is --pixels bytes" in command("run", *given, *flags).err
+        heard.append(json.loads(report.read_text())["warnings"])
+    assert heard[0] == heard[1] != []
+    assert "warning" not in command("run", bundle, *flags, "--pixels", "bytes").err

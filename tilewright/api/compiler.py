@@ -9,6 +9,7 @@ from typing import Any
 
 from tilewright import dump, graph, progress
 from tilewright.api.model import Model
+from tilewright.arguments import checked
 from tilewright.config import Config
 from tilewright.errors import ModelError
 from tilewright.graph.batch import one_share
@@ -21,6 +22,7 @@ from tilewright.schedules.log import results_for
 HandSchedules = Mapping[Any, Schedule] | str | PathLike[str]
 
 
+@checked("schedules")
 def compile(
     model: str | PathLike[str],
     config: str | PathLike[str] | Config = "reference",

@@ -1,7 +1,7 @@
 """A compiled model: loading it from a bundle, running it, and its results."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -13,18 +13,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright import plugins, progress
+from tilewright.arguments import as_array, checked
 from tilewright.config import Config
 from tilewright.devices import Device
 from tilewright.errors import DeviceError, ModelError
 from tilewright.files import write_atomically
 from tilewright.graph.validate import validate
-from tilewright.ir import Array, DType, Graph, Tensor
+from tilewright.ir import Array, DType, Graph
 from tilewright.runtime import batches, bundle
 from tilewright.runtime.device import Device as Backend
 from tilewright.runtime.device import DramTiming
+from tilewright.runtime.inputs import (
+    Port,
+    arrange,
+    check_inputs,
+    input_ports,
+    output_ports,
+    refuse_nans,
+)
 from tilewright.runtime.program import HostStep, Program
 from tilewright.runtime.report import Report
-from tilewright.runtime.session import BAD_ATTRIBUTES, Session, check_inputs
+from tilewright.runtime.session import BAD_ATTRIBUTES, Session
 from tilewright.sim.devices import open_simulator
 
 
@@ -37,6 +46,8 @@ class TensorInfo:
     dtype: DType
     scale: float | None
     zero_point: int | None
+    signature_name: str | None = None
+    """What a TFLite model's signature calls it."""
 
 
 @dataclass(frozen=True)
@@ -79,51 +90,58 @@ class Model:
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """In the order that `run` takes them."""
-        return tuple(map(_describe, self._program.inputs))
+        return tuple(map(_describe, input_ports(self._program)))
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
         """In the order of a result's `outputs`."""
-        return tuple(map(_describe, self._program.outputs))
+        return tuple(map(_describe, output_ports(self._program)))
 
+    @checked("device", "inputs", "named")
     def run(
         self,
-        *inputs: ArrayLike,
+        /,
+        *inputs: ArrayLike | Mapping[str, ArrayLike],
         device: Device | None = None,
         backend: str = "model",
         dram_latency: int = DramTiming.latency,
+        **named: ArrayLike,
     ) -> Result:
         """Run on `device`, or else on a simulator of the model's own.
 
         `backend` is `model` (fast, with estimated cycles), `rtl` (Verilator) or `cocotb`.
-        The inputs are in the model's order, shape and type. A model whose batch is 1 also takes
-        N along the first axis, and the device's cores share them out.
+        The inputs have the model's shapes and types. They come in its order, or by name: in a
+        mapping or as keywords, under their `signature_name` or their `name`. A model whose batch
+        is 1 also takes N along the first axis, and the device's cores share them out.
         """
-        arrays = [np.asarray(value) for value in inputs]
-        check_inputs(self._program.inputs, arrays, batches.stackable(self._program))
+        arrays = self._accept(inputs, named)
         return self._run_on(self._choose(device, backend, dram_latency), arrays)
 
+    @checked("device", "inputs", "named")
     def submit(
         self,
-        *inputs: ArrayLike,
+        /,
+        *inputs: ArrayLike | Mapping[str, ArrayLike],
         device: Device | None = None,
         backend: str = "model",
         dram_latency: int = DramTiming.latency,
+        **named: ArrayLike,
     ) -> Future[Result]:
         """As `run`, but copy the inputs and return without waiting for the result.
 
         A model's submissions to one device run in order.
         """
-        arrays = [np.array(value) for value in inputs]
-        check_inputs(self._program.inputs, arrays, batches.stackable(self._program))
+        arrays = [np.array(value) for value in self._accept(inputs, named)]
         chosen = self._choose(device, backend, dram_latency)
         session = self._session(chosen)
         return session.submit(partial(self._infer, session, chosen, arrays))
 
+    @checked()
     def save(self, path: str | PathLike[str]) -> None:
         """Write a bundle. An old file at `path` stays whole until the new one is."""
         write_atomically(Path(path), bundle.encode(self._program))
 
+    @checked()
     def reset(self) -> None:
         """Return a recurrent model to its initial state. It does not wait for submissions."""
         with self._lock:
@@ -131,6 +149,7 @@ class Model:
         for session in sessions:
             session.reset()
 
+    @checked()
     def close(self) -> None:
         """Finish what was submitted, then release device memory and the model's own simulators.
 
@@ -148,12 +167,26 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _accept(self, inputs: Sequence[object], named: Mapping[str, object]) -> list[Array]:
+        given: list[tuple[str | None, object]] = []
+        for each in (*inputs, named):
+            if isinstance(each, Mapping):
+                given += [(str(name), value) for name, value in each.items()]
+            else:
+                given.append((None, each))
+        ports = input_ports(self._program)
+        values = zip(ports, arrange(ports, given), strict=True)
+        arrays = [as_array(f"input {port.label}", value) for port, value in values]
+        check_inputs(ports, arrays, batches.stackable(self._program))
+        refuse_nans(ports, arrays)
+        return arrays
+
     def _choose(self, device: object, backend: str, dram_latency: int) -> Backend:
-        key = backend, dram_latency
+        key = backend, int(dram_latency)
         if device is None:
             with self._lock:
                 if key not in self._simulators:
-                    self._simulators[key] = open_simulator(backend, self.config, dram_latency)
+                    self._simulators[key] = open_simulator(backend, self.config, key[1])
                 return self._simulators[key]
         if not isinstance(device, Device):
             raise DeviceError(f"device is {device!r:.80}; pass what tilewright.open_device returns")
@@ -189,12 +222,13 @@ def _with_warnings(report: Callable[[], Report], warnings: list[str]) -> Report:
     return replace(report(), warnings=warnings)
 
 
-def _describe(tensor: Tensor) -> TensorInfo:
-    quant = tensor.quant
+def _describe(port: Port) -> TensorInfo:
+    tensor, quant = port.tensor, port.tensor.quant
     scale, zero = (quant.scale, quant.zero) if quant and quant.per_tensor else (None, None)
-    return TensorInfo(tensor.name, tensor.shape, tensor.dtype, scale, zero)
+    return TensorInfo(tensor.name, tensor.shape, tensor.dtype, scale, zero, port.alias)
 
 
+@checked()
 def load(path: str | PathLike[str]) -> Model:
     """Open a bundle that `Model.save` or `tilewright compile` wrote."""
     # A host operator may be a plug-in's. All are imported, so that no bundle chooses an import.

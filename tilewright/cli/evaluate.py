@@ -9,10 +9,11 @@ from tilewright import progress
 from tilewright.api import compile_graph
 from tilewright.cli import options
 from tilewright.cli.arrays import read_array
+from tilewright.cli.inputs import Given, paths, show_swappable
 from tilewright.config import Config
 from tilewright.errors import InputError
-from tilewright.ir import Array, Graph, Tensor
-from tilewright.runtime.session import check_count
+from tilewright.ir import Array, Graph
+from tilewright.runtime.inputs import Port, input_ports, refuse_nan
 
 _TOP = (1, 5)
 
@@ -23,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         action="append",
-        type=Path,
+        type=Given.parse,
         required=True,
-        metavar="X.npy",
+        metavar="[NAME=]X.npy",
         help="samples along the first axis; once for each input",
     )
     parser.add_argument(
@@ -36,12 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     config = Config.load(arguments.config)
     source = options.read_graph(arguments)
-    check_count(source.inputs, len(arguments.input))
+    ports = input_ports(source)
+    show_swappable(arguments, ports)
     batch, classes = _batch_and_classes(source)
     targets = _targets(arguments.targets, classes)
     samples = [
-        _samples(path, tensor, batch, len(targets))
-        for path, tensor in zip(arguments.input, source.inputs, strict=True)
+        _samples(path, port, batch, len(targets))
+        for path, port in zip(paths(arguments, ports), ports, strict=True)
     ]
     graph = options.quantised(source, arguments)
     ranks = np.zeros(len(targets), np.int64)
@@ -86,8 +88,8 @@ def _targets(path: Path, classes: int) -> Array:
     return targets.reshape(-1)
 
 
-def _samples(path: Path, tensor: Tensor, batch: int, count: int) -> Array:
-    samples = read_array(path)
+def _samples(path: Path, port: Port, batch: int, count: int) -> Array:
+    samples, tensor = read_array(path), port.tensor
     one = tensor.shape[1:] if tensor.shape[:1] == (batch,) else tensor.shape
     if (
         samples.shape not in ((count, *one), (count, 1, *one))
@@ -95,6 +97,7 @@ def _samples(path: Path, tensor: Tensor, batch: int, count: int) -> Array:
     ):
         raise InputError(
             f"{path} has shape {list(samples.shape)}, but {count} targets and input "
-            f"{tensor.name!r} call for {[count, *one]}"
+            f"{port.label} call for {[count, *one]}"
         )
+    refuse_nan(str(path), samples)
     return samples

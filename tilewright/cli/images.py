@@ -1,20 +1,19 @@
 """Turning a picture into a model's input."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tilewright import progress
-from tilewright.cli.arrays import first_bytes
+from tilewright.cli.pictures import decode, is_image
 from tilewright.errors import InputError
 from tilewright.graph import quantised_range
 from tilewright.host import numerics
 from tilewright.ir import Array, Graph, Tensor
+from tilewright.runtime.inputs import Port, input_ports
 from tilewright.runtime.program import HostStep, Program
 
-_SIGNATURES = {b"\x89PNG": "PNG", b"\xff\xd8\xff": "JPEG", b"BM": "BMP"}
 _LEAST_OVERLAP = 0.4
 
 PIXEL_SCALINGS: dict[str, tuple[str, tuple[float, ...], tuple[float, ...]]] = {
@@ -30,48 +29,33 @@ PIXEL_SCALINGS: dict[str, tuple[str, tuple[float, ...], tuple[float, ...]]] = {
 """Each with its description, what is subtracted from a pixel, and what divides it."""
 
 
-def is_image(path: Path) -> bool:
-    return first_bytes(path, 4).startswith(tuple(_SIGNATURES))
-
-
-def read_image(path: Path, tensor: Tensor, scaling: str | None) -> Array:
+def read_image(path: Path, port: Port, scaling: str | None) -> Array:
     """Resize and scale a picture, and say how."""
+    from PIL.Image import Resampling
+
+    tensor = port.tensor
     shape = tensor.shape[1:] if len(tensor.shape) > 2 and tensor.shape[0] == 1 else tensor.shape
     shape = (*shape, 1) if len(shape) == 2 else shape
     if len(shape) != 3 or not {shape[0], shape[2]} & {1, 3}:
         raise InputError(
-            f"{path} is an image, but input {tensor.name!r} has shape {list(tensor.shape)}, "
+            f"{path} is an image, but input {port.label} has shape {list(tensor.shape)}, "
             "which is not one grey or colour picture; pass a .npy file"
         )
     planar = shape[2] not in (1, 3)
     height, width, channels = (*shape[1:], shape[0]) if planar else shape
-    pixels, original = _decode(path, width, height, channels)
+    image, notes = decode(path)
+    resized = image.convert("RGB" if channels == 3 else "L").resize(
+        (width, height), Resampling.BILINEAR
+    )
+    pixels = np.asarray(resized).reshape(height, width, channels)
     scaling = scaling or ("unit" if tensor.dtype.kind == "f" else "bytes")
     values, how = _scale(pixels, tensor, scaling)
     progress.notice(
-        f"{path}: {original[0]}x{original[1]} resized to {width}x{height} "
+        f"{path}: {''.join(f'{note}; ' for note in notes)}"
+        f"{image.width}x{image.height} resized to {width}x{height} "
         f"{'RGB' if channels == 3 else 'grey'} (bilinear, no crop); {how} (--pixels {scaling})"
     )
     return (values.transpose(2, 0, 1) if planar else values).reshape(tensor.shape)
-
-
-def _decode(path: Path, width: int, height: int, channels: int) -> tuple[Array, tuple[int, int]]:
-    from PIL import Image, ImageOps
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("error", Image.DecompressionBombWarning)
-            with Image.open(path, formats=list(_SIGNATURES.values())) as file:
-                image = ImageOps.exif_transpose(file)
-                if image.mode.startswith("I"):
-                    # Pillow would clip 16-bit grey to 255, and not scale it.
-                    image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-                image = image.convert("RGB" if channels == 3 else "L")
-    except Exception as error:  # Each of Pillow's decoders has errors of its own.
-        raise InputError(f"cannot decode {path} ({error}); save it again as PNG or JPEG") from None
-    resized = image.resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(resized).reshape(height, width, channels), image.size
 
 
 def _scale(pixels: Array, tensor: Tensor, scaling: str) -> tuple[Array, str]:
@@ -92,12 +76,12 @@ def _scale(pixels: Array, tensor: Tensor, scaling: str) -> tuple[Array, str]:
 
 def check_pixels(model: Graph | Program, paths: Sequence[Path], scaling: str | None) -> None:
     """Warn if a picture's values would fall on few steps of a float input, or outside them."""
-    for path, tensor in zip(paths, model.inputs):
-        if is_image(path) and (known := _range(model, tensor)):
+    for path, port in zip(paths, input_ports(model)):
+        if is_image(path) and (known := _range(model, port.tensor)):
             overlaps = {name: _overlap(name, *known) for name in PIXEL_SCALINGS}
             if overlaps[scaling or "unit"] < _LEAST_OVERLAP:
                 progress.warn(
-                    f"input {tensor.name!r} is quantised for {known[0]:.3g} to "
+                    f"input {port.label} is quantised for {known[0]:.3g} to "
                     f"{known[1]:.3g}, which does not suit --pixels {scaling or 'unit'}; "
                     f"the nearest is --pixels {max(overlaps, key=overlaps.__getitem__)}"
                 )

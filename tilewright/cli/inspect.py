@@ -11,6 +11,7 @@ from tilewright.ir import Graph, Op, Tensor
 from tilewright.isa.registers import identity
 from tilewright.runtime.bundle import is_bundle
 from tilewright.runtime.bundle.routines import unsupported_in_c
+from tilewright.runtime.inputs import input_ports, output_ports
 from tilewright.runtime.program import Program
 
 _LONGEST_VALUE = 60
@@ -37,9 +38,9 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _interface(model: Graph | Program) -> list[str]:
     return [
-        *(f"input   {tensor}" for tensor in model.inputs),
+        *(f"input   {port}" for port in input_ports(model)),
         *(f"state   {state.tensor}" for state in model.states),
-        *(f"output  {tensor}" for tensor in model.outputs),
+        *(f"output  {port}" for port in output_ports(model)),
     ]
 
 

@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING
 
 from tilewright import api
 from tilewright.cli.arrays import read_array
-from tilewright.cli.images import PIXEL_SCALINGS, is_image, read_image
+from tilewright.cli.images import PIXEL_SCALINGS
+from tilewright.cli.inputs import Given, read_inputs
+from tilewright.cli.pictures import is_image
 from tilewright.cli.text import short, table
 from tilewright.config import BUILD_KEYS, PRESETS, Config
 from tilewright.devices import SPECS, Device, open_device
 from tilewright.errors import InputError, ModelError
 from tilewright.files import check_distinct, check_writable
 from tilewright.graph import check_signal, judged, read
-from tilewright.ir import Array, Graph, Tensor
+from tilewright.ir import Array, Graph
 from tilewright.runtime import batches
 from tilewright.runtime.bundle import is_bundle
 from tilewright.runtime.device import DramTiming
-from tilewright.runtime.session import check_count, check_hardware, check_inputs
+from tilewright.runtime.inputs import check_inputs, input_ports, refuse_nans
+from tilewright.runtime.session import check_hardware
 from tilewright.sim.devices import BACKENDS
 
 if TYPE_CHECKING:
@@ -137,10 +140,11 @@ def add_inputs(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument(
         "--input",
         action="append",
-        type=Path,
+        type=Given.parse,
         required=required,
-        metavar="X.npy",
-        help="a .npy array or a PNG, JPEG or BMP image; once for each input, in the model's order",
+        metavar="[NAME=]X.npy",
+        help="a .npy array or a PNG, JPEG, BMP, WebP, TIFF or GIF picture; once for each input, "
+        "by name or in the model's order",
     )
     parser.add_argument(
         "--pixels",
@@ -199,18 +203,8 @@ def refuse_bundle(path: Path) -> None:
         raise InputError(f"{path} is a bundle, but this needs the model's .tflite or .onnx file")
 
 
-def read_inputs(arguments: argparse.Namespace, tensors: Sequence[Tensor]) -> list[Array]:
-    check_count(tensors, len(arguments.input))
-    return [
-        read_image(path, tensor, arguments.pixels) if is_image(path) else read_array(path)
-        for path, tensor in zip(arguments.input, tensors, strict=True)
-    ]
-
-
 def bundle_inputs(arguments: argparse.Namespace, model: api.Model) -> list[Array]:
-    inputs = read_inputs(arguments, model._program.inputs)
-    check_inputs(model._program.inputs, inputs, batches.stackable(model._program))
-    return inputs
+    return model._accept(read_inputs(arguments, input_ports(model._program)), {})
 
 
 def read_model(
@@ -224,26 +218,34 @@ def read_model(
         source = read_graph(arguments)
     except ModelError:
         # Its open axes may have no default that works. An image takes its size from the model.
-        if not arguments.input or any(map(is_image, arguments.input)):
+        given: list[Given] = arguments.input or []
+        names = [each.name for each in given if each.name]
+        if not given or len(names) not in (0, len(given)) or any(is_image(g.path) for g in given):
             raise
-        source = _sized(arguments.model, list(map(read_array, arguments.input)), stackable)
+        source = _sized(arguments.model, [read_array(g.path) for g in given], stackable, names)
     if not arguments.input:
         return source, []
-    inputs = read_inputs(arguments, source.inputs)
+    inputs = read_inputs(arguments, input_ports(source))
     pairs = [(value.shape, tensor.shape) for value, tensor in zip(inputs, source.inputs)]
     if all(len(a) == len(b) for a, b in pairs) and any(a != b for a, b in pairs):
         source = _sized(arguments.model, inputs, stackable)
-    check_inputs(source.inputs, inputs, stackable and batches.batch_of(source.inputs) == 1)
+    check_inputs(input_ports(source), inputs, stackable and batches.batch_of(source.inputs) == 1)
+    refuse_nans(input_ports(source), inputs)
     return source, inputs
 
 
-def _sized(path: Path, inputs: Sequence[Array], stackable: bool) -> Graph:
+def _sized(
+    path: Path, inputs: Sequence[Array], stackable: bool, names: Sequence[str] = ()
+) -> Graph:
+    def read_as(shapes: list[tuple[int, ...]]) -> Graph:
+        return read(path, input_shapes=dict(zip(names, shapes)) if names else shapes)
+
     try:
-        return read(path, input_shapes=[value.shape for value in inputs])
+        return read_as([value.shape for value in inputs])
     except (InputError, ModelError):
         if stackable and all(value.ndim and len(value) > 1 for value in inputs):
             with suppress(InputError, ModelError):
-                return read(path, input_shapes=[(1, *value.shape[1:]) for value in inputs])
+                return read_as([(1, *value.shape[1:]) for value in inputs])
         raise
 
 

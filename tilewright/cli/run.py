@@ -14,6 +14,7 @@ from tilewright.cli import options
 from tilewright.cli.arrays import read_labels, write_arrays
 from tilewright.cli.compile import add_compiler_flags, compiled
 from tilewright.cli.images import check_pixels
+from tilewright.cli.inputs import paths
 from tilewright.cli.text import layer_table, printable
 from tilewright.config import Config
 from tilewright.errors import InputError
@@ -22,6 +23,7 @@ from tilewright.host import numerics
 from tilewright.ir import Array, Tensor
 from tilewright.runtime import batches
 from tilewright.runtime.bundle import is_bundle
+from tilewright.runtime.inputs import input_ports, output_ports
 from tilewright.sim.devices import SimulatedDevice, dram_timing
 
 __all__ = ["add_arguments", "add_compiler_flags", "execute", "prepare"]
@@ -71,9 +73,10 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.report:
         write_atomically(arguments.report, json.dumps(result.report.to_dict(), indent=2) + "\n")
     print(layer_table(result.report), end="\n\n")
-    for tensor, value in zip(outputs, result.outputs, strict=True):
+    for port, value in zip(output_ports(model._program), result.outputs, strict=True):
         values = np.array2string(value.ravel(), threshold=12, max_line_width=1000)
-        print(printable(f"{tensor.name}: {value.dtype}{list(value.shape)} = {values}"))
+        kind = f"{value.dtype}{list(value.shape)}{port.suffix}"
+        print(printable(f"{port.tensor.name}: {kind} = {values}"))
     if labels is not None:
         _print_classes(labels, outputs[0], result.outputs[0])
     return 0
@@ -89,7 +92,8 @@ def prepare(arguments: argparse.Namespace) -> tuple[Model, list[Array]]:
             config, started = options.target_config(arguments), time.perf_counter()
             source, inputs = options.read_model(arguments)
             model = compiled(source, config, arguments, started)
-        check_pixels(model._program, arguments.input or (), arguments.pixels)
+        program = model._program
+        check_pixels(program, paths(arguments, input_ports(program)), arguments.pixels)
     model._warned = warnings
     return model, inputs
 
@@ -100,8 +104,9 @@ def _check_batch(model: Model, inputs: list[Array], arguments: argparse.Namespac
     count = batches.count(tensors, inputs)
     if count > 1 and cores == model.config.cores == 1 and not arguments.batch:
         raise InputError(
-            f"input {tensors[0].name!r} has shape {list(inputs[0].shape)}, but the model takes "
-            f"{list(tensors[0].shape)}; pass that shape, or add --batch to run {count} inferences"
+            f"input {input_ports(model._program)[0].label} has shape {list(inputs[0].shape)}, but "
+            f"the model takes {list(tensors[0].shape)}; pass that shape, or add --batch to run "
+            f"{count} inferences"
         )
 
 

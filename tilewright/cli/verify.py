@@ -10,10 +10,12 @@ from tilewright.api import compile_graph
 from tilewright.cli import options
 from tilewright.cli.arrays import read_array
 from tilewright.cli.images import check_pixels
+from tilewright.cli.inputs import paths
 from tilewright.cli.text import printable
 from tilewright.graph import quantised_range
 from tilewright.graph.quantise.samples import Samples
 from tilewright.ir import Array, Graph, Tensor
+from tilewright.runtime.inputs import input_ports
 from tilewright.verify import verify
 
 
@@ -28,7 +30,7 @@ def execute(arguments: argparse.Namespace) -> int:
     source, inputs = options.read_model(arguments, stackable=False)
     ready = options.prepared(source, arguments)
     graph = ready.graph
-    check_pixels(graph, arguments.input or (), arguments.pixels)
+    check_pixels(graph, paths(arguments, input_ports(source)), arguments.pixels)
     if ready.judgement and not inputs:
         progress.notice("No --input was given, so the inputs are the first calibration sample.")
         inputs = next(iter(Samples(source.inputs, list(map(read_array, arguments.calibration)))))

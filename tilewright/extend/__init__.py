@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from numpy.typing import DTypeLike
 
 from tilewright import plugins
+from tilewright.arguments import checked
 from tilewright.config import Config
 from tilewright.ir import Graph, Op, Quant, Tensor
 from tilewright.plugins import Match, Plugin, PluginError, Role
@@ -41,6 +42,7 @@ _Infer = TypeVar("_Infer", bound=Callable[[tuple[Tensor, ...], Mapping[str, Any]
 _Pass = TypeVar("_Pass", bound=Callable[[Graph, Config], Graph])
 
 
+@checked("pattern", "check")
 def lowering(
     pattern: str | Sequence[str], *, check: Callable[[Match, Config], str | None] | None = None
 ) -> Callable[[_Lower], _Lower]:
@@ -49,6 +51,7 @@ def lowering(
     return lambda function: _register(Role.LOWERING, function, names, check)
 
 
+@checked("pattern", "check")
 def host_function(
     pattern: str | Sequence[str], *, check: Callable[[Match], str | None] | None = None
 ) -> Callable[[_Any], _Any]:
@@ -57,20 +60,23 @@ def host_function(
     return lambda function: _register(Role.HOST, function, names, check)
 
 
+@checked("name")
 def output_types(name: str) -> Callable[[_Infer], _Infer]:
     """Register `function(inputs, attrs)`: a custom operator's (shape, dtype) for each output."""
     names = _pattern([name])
     return lambda function: _register(Role.TYPES, function, names)
 
 
+@checked("function")
 def graph_pass(function: _Pass) -> _Pass:
     """Register `function(graph, config)`, which returns the graph to compile in its place."""
     return _register(Role.PASS, function, ())
 
 
+@checked()
 def unregister(function: Callable[..., Any]) -> None:
     """Undo every registration of a function. Models that are compiled already do not change."""
-    plugins.unregister(function.__name__, function.__module__)
+    plugins.unregister(getattr(function, "__name__", ""), function.__module__)
 
 
 def __getattr__(name: str) -> Any:
@@ -84,7 +90,7 @@ def __getattr__(name: str) -> Any:
 
 def _pattern(pattern: object) -> tuple[str, ...]:
     names = tuple(pattern) if isinstance(pattern, list | tuple) else (pattern,)
-    if not 0 < len(names) <= _LONGEST_PATTERN or not all(n and isinstance(n, str) for n in names):
+    if not 0 < len(names) <= _LONGEST_PATTERN or not all(isinstance(n, str) and n for n in names):
         raise PluginError(
             f"the pattern is {pattern!r:.80}; give an operator's name, or a list of up to "
             f"{_LONGEST_PATTERN} names"

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.arguments import as_array, checked
 from tilewright.config import Config
-from tilewright.errors import InputError, TilewrightError
+from tilewright.errors import ArgumentError, InputError, TilewrightError
 from tilewright.hw.custom import EngineUnit
 from tilewright.isa import custom
 from tilewright.isa.assembly import disassemble
@@ -26,6 +27,7 @@ class EngineMismatch(TilewrightError):
     """An engine's hardware does not do what its class says."""
 
 
+@checked("scratchpad")
 def compare(
     config: Config, *instructions: Custom, scratchpad: NDArray[np.uint8] | None = None
 ) -> None:
@@ -37,7 +39,10 @@ def compare(
 
     before = np.random.default_rng(0).integers(256, size=config.act_bytes, dtype=np.uint8)
     if scratchpad is not None:
-        given = np.ascontiguousarray(scratchpad).reshape(-1).view(np.uint8)
+        array = as_array("scratchpad", scratchpad)
+        if array.dtype.kind not in "biuf":
+            raise ArgumentError(f"scratchpad holds {array.dtype}; pass a NumPy array of uint8")
+        given = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if len(given) > len(before):
             raise InputError(f"scratchpad has {len(given)} bytes; give at most {len(before)}")
         before[: len(given)] = given

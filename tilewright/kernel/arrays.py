@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.api import Device
+from tilewright.arguments import as_array, checked
 from tilewright.config import Config
 from tilewright.errors import InputError
 from tilewright.ir import Array
@@ -41,6 +42,7 @@ class _Target:
         return cls(Config.load(config or default), device, backend)
 
 
+@checked("device")
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -79,6 +81,7 @@ def matmul(
     return result.reshape((*batch, *[count][: left.ndim - 1], *[outputs][: right.ndim - 1]))
 
 
+@checked("device", "stride", "padding", "dilation")
 def conv2d(
     x: ArrayLike,
     weights: ArrayLike,
@@ -115,7 +118,7 @@ def conv2d(
 
 
 def _bytes(name: str, values: ArrayLike) -> Array:
-    array = np.asarray(values)
+    array = as_array(name, values)
     if array.dtype not in (np.int8, np.uint8):
         raise InputError(f"{name} is {array.dtype}; quantise or convert it to int8 or uint8")
     return array
@@ -158,6 +161,6 @@ def _run(problem: Problem, x: Array, w: Array, target: _Target) -> Array:
         try:
             return kernel.run(x, w, device=target.device, backend=target.backend).outputs[0]
         finally:
-            if target.device:
+            if target.device is not None:
                 # A board has little memory, and the caller has no handle to free it with.
                 kernel.close()

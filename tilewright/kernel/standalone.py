@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tilewright.api import Device, Model, Result
+from tilewright.arguments import as_array, checked
 from tilewright.config import Config
 from tilewright.errors import StreamError
 from tilewright.ir import Array, Tensor
@@ -36,8 +37,8 @@ from tilewright.jit.writer import KernelWriter
 from tilewright.kernel.tokens import Traced, with_prologue
 from tilewright.runtime.bundle.format import MAX_DATA_BYTES
 from tilewright.runtime.device import DramTiming
+from tilewright.runtime.inputs import check_inputs, input_ports
 from tilewright.runtime.program import LayerInfo, Placement, Program, Stream
-from tilewright.runtime.session import check_inputs
 
 _HELPING_ENGINES = "load", "fill", "post", "store"
 _SHOWN_INSTRUCTION = re.compile(r"^ +(\d+): .*$", re.MULTILINE)
@@ -58,6 +59,7 @@ class Kernel(KernelWriter):
     With `derive_tokens=False` the engines are ordered only by your `wait` and `signal` calls.
     """
 
+    @checked()
     def __init__(
         self, config: str | PathLike[str] | Config = "reference", *, derive_tokens: bool = True
     ) -> None:
@@ -76,24 +78,29 @@ class Kernel(KernelWriter):
         self._model: Model | None = None
         self._lock = threading.Lock()
 
+    @checked("shape", "dtype")
     def input(self, shape: int | Sequence[int], dtype: DTypeLike = "int8") -> Buffer:
         """An array in DRAM that `run` fills with its next argument."""
         self._inputs.append(self._dram(shape, dtype, given=True))
         return self._inputs[-1]
 
+    @checked("shape", "dtype")
     def output(self, shape: int | Sequence[int], dtype: DTypeLike = "int8") -> Buffer:
         """An array in DRAM that `run` returns. All of it must be stored."""
         self._outputs.append(self._dram(shape, dtype))
         return self._outputs[-1]
 
+    @checked("shape", "dtype")
     def dram(self, shape: int | Sequence[int], dtype: DTypeLike = "int8") -> Buffer:
         """An array in DRAM for results on the way."""
         return self._dram(shape, dtype)
 
+    @checked()
     def wait(self, *engines: str) -> None:
         """Have the next instruction take a token from each of these engines before it starts."""
         self._waiting = self._joined(self._waiting, engines)
 
+    @checked()
     def signal(self, *engines: str) -> None:
         """Have the last instruction give a token to each of these engines when it is over."""
         stream = self._builder.instructions
@@ -105,6 +112,7 @@ class Kernel(KernelWriter):
         lines = enumerate(self._stream())
         return "".join(f"{n:5}: {disassemble(each)}  # {line}\n" for n, (each, line) in lines)
 
+    @checked("device")
     def run(
         self,
         *inputs: ArrayLike,
@@ -115,11 +123,12 @@ class Kernel(KernelWriter):
         """As `Model.run`. The first call proves the stream safe, and no instruction may follow."""
         with self._lock:
             model = self._model = self._model or self._compile()
-        arrays = [np.asarray(value) for value in inputs]
-        check_inputs(model._program.inputs[: len(self._inputs)], arrays)
+        arrays = [as_array(f"input {n}", value) for n, value in enumerate(inputs)]
+        check_inputs(input_ports(model._program)[: len(self._inputs)], arrays)
         given = {each._place: array.ravel() for each, array in zip(self._inputs, arrays)}
         arrays += [self._tiled(packed, given) for packed in self._packed]
-        return model.run(*arrays, device=device, backend=backend, dram_latency=dram_latency)
+        # Not `model.run`, which refuses NaN: to a kernel, floats are only bytes.
+        return model._run_on(model._choose(device, backend, dram_latency), arrays)
 
     def close(self) -> None:
         """Release device memory and simulators. A later run starts afresh."""

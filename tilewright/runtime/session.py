@@ -19,6 +19,7 @@ from tilewright.isa.registers import identity
 from tilewright.runtime import batches
 from tilewright.runtime.batches import Round
 from tilewright.runtime.device import Device, DeviceFault, Profile, Windows
+from tilewright.runtime.inputs import check_inputs, input_ports
 from tilewright.runtime.program import HostStep, Program, Stream
 
 BAD_ATTRIBUTES = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
@@ -73,7 +74,7 @@ class Session:
     def run_batch(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Round]]:
         """The inputs may hold several of the model's batches, which the cores take in rounds."""
         program = self._program
-        count = check_inputs(program.inputs, inputs, batches.stackable(program))
+        count = check_inputs(input_ports(program), inputs, batches.stackable(program))
         with self._lock:
             if self._closed:
                 raise TilewrightError(_CLOSED)
@@ -172,44 +173,3 @@ def check_hardware(wanted: Config, found: Config, wanted_by: str, found_in: str)
         f"{wanted_by} for other hardware: it needs {shown[0]}, but {found_in} {shown[1]}{more}; "
         "compile with the config of the hardware that will run it"
     )
-
-
-def check_count(tensors: Sequence[Tensor], count: int) -> None:
-    if count != len(tensors):
-        listed = "; ".join(map(str, tensors))
-        raise InputError(
-            f"the model takes {len(tensors)} input(s) and was given {count}; "
-            f"pass one for each of: {listed}"
-        )
-
-
-def check_inputs(
-    tensors: Sequence[Tensor], values: Sequence[Array], stackable: bool = False
-) -> int:
-    """How many inferences the values hold: one, unless the model's batches are `stackable`.
-
-    Nothing is converted silently: a wrong type usually means a forgotten quantisation.
-    """
-    check_count(tensors, len(values))
-    count = batches.count(tensors, values) if stackable else 1
-    for tensor, value in zip(tensors, values, strict=True):
-        if value.dtype.newbyteorder("=") != tensor.dtype:
-            fix = f"convert it to {tensor.dtype}"
-            if value.dtype.kind == "f" and tensor.quant and tensor.quant.per_tensor:
-                fix = (
-                    f"quantise it as round(x / {tensor.quant.scale:.9g}) + {tensor.quant.zero}, "
-                    f"clipped and cast to {tensor.dtype}"
-                )
-            raise InputError(
-                f"input {tensor.name!r} has type {value.dtype}, "
-                f"but the model takes {tensor.dtype}; {fix}"
-            )
-        if value.shape != batches.stacked(tensor.shape, count):
-            fix = "add the batch axis" if value.shape == tensor.shape[1:] else "pass that shape"
-            if count > 1:
-                fix = "pass that shape, or as many of them along the first axis for every input"
-            raise InputError(
-                f"input {tensor.name!r} has shape {list(value.shape)}, "
-                f"but the model takes {list(tensor.shape)}; {fix}"
-            )
-    return count

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
+from tilewright.arguments import checked
 from tilewright.errors import TilewrightError
 
 __all__ = ["DEFAULT", "Schedule", "ScheduleError"]
@@ -18,6 +19,7 @@ class ScheduleError(TilewrightError):
     """A schedule or a tuning log is malformed, or does not suit the model or the hardware."""
 
 
+@checked()
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Schedule:
     """How one layer runs. The compiler chooses whatever is left as None.
@@ -53,7 +55,8 @@ class Schedule:
             if name in _FLAGS:
                 allowed, use = type(value) is bool, "true or false"
             elif name == "order":
-                allowed, use = value in _ORDERS, " or ".join(f'"{each}"' for each in _ORDERS)
+                allowed = isinstance(value, str) and value in _ORDERS
+                use = " or ".join(f'"{each}"' for each in _ORDERS)
             else:
                 allowed = type(value) is int and 1 <= value <= MAX_COUNT
                 use = f"a whole number from 1 to {MAX_COUNT:,}"

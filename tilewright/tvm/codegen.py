@@ -9,6 +9,7 @@ import tvm
 from tvm import relax
 
 from tilewright.api import compile_graph
+from tilewright.arguments import checked
 from tilewright.config import Config
 from tilewright.errors import ModelError
 from tilewright.runtime import bundle
@@ -18,6 +19,7 @@ from tilewright.tvm.partition import partition
 from tilewright.tvm.runtime import FUNCTION
 
 
+@checked()
 def offload(module: Any, config: str | PathLike[str] | Config = "reference") -> Any:
     """A new IRModule, in which quantised convolutions and dense layers call tilewright.
 
@@ -34,6 +36,7 @@ def offload(module: Any, config: str | PathLike[str] | Config = "reference") -> 
     return result
 
 
+@checked()
 def explain(module: Any, config: str | PathLike[str] | Config = "reference") -> list[str]:
     """For each convolution and matrix product, where `offload` puts it, and why if that is TVM."""
     accelerator = Config.load(config)

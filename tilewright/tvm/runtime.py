@@ -9,6 +9,7 @@ import tvm
 
 from tilewright import plugins
 from tilewright.api import Device, Model, Result, read_program
+from tilewright.arguments import checked
 from tilewright.runtime.report import Report
 
 FUNCTION = "tilewright.run_bundle"
@@ -22,6 +23,7 @@ class Session:
     Their constants stay on the device until the block ends. Outside any, they run on `model`.
     """
 
+    @checked()
     def __init__(self, *, device: Device | None = None, backend: str = "model") -> None:
         self._device, self._backend = device, backend
         self._models: OrderedDict[bytes, Model] = OrderedDict()

@@ -214,7 +214,7 @@ def loads_and_runs(path):
     return False
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::tilewright.TilewrightWarning")
 @pytest.mark.parametrize(
     ("name", "form"),
     [("residual", "QDQ"), ("residual", "QOperator"), ("encoder", None), ("lstm_both_ways", None)],
