@@ -138,6 +138,22 @@ def slice_backwards(net):
     return _strided_slice(net, (1, -1, -2))
 
 
+@cases(8, accelerated=True)
+def slice_by_lengths(net):
+    """With `offset`, each end counts from the begin as it is once masked, wrapped and clamped."""
+    x, bounds, shape, mask = net.input(net.numbers(3, 4, 9)), [], [], net.number(0, 7)
+    for axis, size in enumerate(x.shape):
+        step = net.pick(1, 2, -1)
+        begin = net.pick(net.number(1, size - 1), net.number(1 - size, -1), -99 * step)
+        start = range(size)[None if mask >> axis & 1 else begin :: step].start
+        length = net.number(1, size - start) if step > 0 else -net.number(1, start)
+        bounds.append((begin, length, step))
+        shape.append(len(range(0, length, step)))
+    inputs = [x, *map(net.ints, zip(*bounds, strict=True))]
+    y = net.like(x, shape)
+    return net.op("STRIDED_SLICE", inputs, y, "StridedSliceOptions", beginMask=mask, offset=True)
+
+
 @cases(2, accelerated=True)
 def reverse(net):
     x = net.input(net.shape())

@@ -39,6 +39,8 @@ def _if(node: Node) -> list[Tensor]:
 
 @converts("STABLEHLO_COMPOSITE", to=None, note="replaced by its decomposition")
 def _composite(node: Node) -> list[Tensor]:
+    for required in "name", "composite_attributes":
+        node.option(required)
     index = node.option("decomposition_subgraph_index")
     return _outputs(node, node.importer.call(index, node.inputs()))
 

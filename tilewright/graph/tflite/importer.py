@@ -13,6 +13,7 @@ from tilewright.graph.tflite.builder import Builder
 from tilewright.graph.tflite.custom import convert_custom
 from tilewright.graph.tflite.inputs import InputShapes, resolve_shapes
 from tilewright.graph.tflite.node import Node
+from tilewright.graph.tflite.options import check_operator
 from tilewright.graph.tflite.reader import Subgraph
 from tilewright.graph.tflite.scope import Scope
 from tilewright.graph.tflite.signature import signature_of
@@ -86,7 +87,6 @@ class Importer:
 
     def call(self, index: int, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Inline a subgraph, and return its outputs."""
-        require(0 <= index < len(self._subgraphs), f"there is no subgraph {index}")
         require(index not in self._calls, f"subgraph {index} calls itself")
         require(len(self._calls) <= limits.NESTING, f"subgraphs nest over {limits.NESTING} deep")
         subgraph = self._subgraphs[index]
@@ -124,6 +124,8 @@ class Importer:
             node = Node(self, scope, entry)
             with blaming(f"{node.type} {node.name!r}"):
                 known = CONVERTERS.get(entry.type)
+                if known:
+                    check_operator(entry, len(self._subgraphs))
                 returned = known.convert(node) if known else convert_custom(node)
                 results = [returned] if isinstance(returned, Tensor) else returned
                 if entry.outputs and entry.outputs[0] in scope.handles:

@@ -84,7 +84,14 @@ def _transpose_conv(node: Node) -> Tensor:
     has_rank(x, 4)
     image, stride = node.ints(0, 4)[1:3], _stride(node)
     padding: list[int] = []
-    for axis, before in enumerate(_padding(node, image, w.shape[1:3])[::2]):
+    margins = _padding(node, image, w.shape[1:3])
+    for axis, (before, after) in enumerate(zip(margins[::2], margins[1::2], strict=True)):
+        windows = (before + image[axis] + after - w.shape[1 + axis]) // stride[axis] + 1
+        require(
+            windows == x.shape[1 + axis],
+            f"with its stride and padding, an output of {list(image)} cannot come from an input "
+            f"of {list(x.shape[1:3])}",
+        )
         full = (x.shape[1 + axis] - 1) * stride[axis] + w.shape[1 + axis]
         padding += before, full - before - image[axis]
     return node.emit(
@@ -95,6 +102,10 @@ def _transpose_conv(node: Node) -> Tensor:
 @converts("FULLY_CONNECTED", note="`keep_num_dims`; an int16 output")
 def _dense(node: Node) -> Tensor:
     require(not node.option("weights_format", 0), "shuffled weights are not supported")
+    require(
+        not node.option("quant_spec", False),
+        "its option quant_spec is not supported; convert the model to plain int8",
+    )
     x, w, bias = _operands(node, node.input(), 2)
     shape = (*x.shape[:-1], w.shape[0]) if node.option("keep_num_dims", False) else ()
     return node.emit(node.type, [x, w, bias], node.output(0, shape), activation=node.activation())
@@ -137,7 +148,8 @@ def _reduce(node: Node) -> Tensor:
 def _arg(node: Node) -> Tensor:
     x = node.input()
     axis = normalise_axis(node.ints(1, 1)[0], len(x.shape))
-    return node.emit(node.type, [x], node.output(0, ()), axis=axis)
+    output = replace(node.output(0, ()), dtype=node.index_type("output_type"), quant=None)
+    return node.emit(node.type, [x], output, axis=axis)
 
 
 @converts("TOPK_V2", note="constant `k`")

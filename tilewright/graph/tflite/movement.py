@@ -28,7 +28,7 @@ def _pad(node: Node) -> Tensor:
 
 @converts("MIRROR_PAD", note="reflect and symmetric")
 def _mirror_pad(node: Node) -> Tensor:
-    mode = {0: "reflect", 1: "symmetric"}.get(node.option("mode", 0))
+    mode = {0: "reflect", 1: "symmetric"}.get(node.option("mode"))
     return node.emit(node.type, [node.input()], paddings=_paddings(node), mode=mode)
 
 
@@ -72,6 +72,7 @@ def _resize(node: Node) -> Tensor:
     check_not_empty(output)
     modes = {name: node.option(name, False) for name in ("align_corners", "half_pixel_centers")}
     if node.type == "RESIZE_BILINEAR":
+        require(not all(modes.values()), "it cannot have both align_corners and half_pixel_centers")
         return node.emit(node.type, [x], output, **modes)
     node.importer.builder.step((height + width) >> 10)
     rows = nearest_sources(x.shape[1], height, **modes)

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 from tilewright.errors import ModelError
 from tilewright.graph.rules import Shape, require
 from tilewright.graph.rules.registry import INDICES, has_type
-from tilewright.graph.tflite.reader import OperatorEntry
+from tilewright.graph.tflite.reader import TYPES, OperatorEntry
 from tilewright.graph.tflite.scope import Scope
 from tilewright.host.unary import CLAMPS
-from tilewright.ir import Array, Op, Quant, Tensor
+from tilewright.ir import Array, DType, Op, Quant, Tensor
 
 if TYPE_CHECKING:
     from tilewright.graph.tflite.importer import Importer
@@ -77,6 +77,21 @@ class Node:
         value = self.entry.options.get(name, default)
         require(value is not None, f"the option {name} is missing")
         return value
+
+    def check_count(self, option: str, count: int, what: str) -> None:
+        stated = self.option(option)
+        require(stated == count, f"its option {option} is {stated}, but it has {count} {what}")
+
+    def index_type(self, option: str) -> DType:
+        """The type of the output. LiteRT takes it from the option, whatever the tensor declares."""
+        code = self.option(option)
+        name = TYPES.get(code, str(code)).lower()
+        require(name in INDICES, f"its option {option} is {name}, but must be int32 or int64")
+        return np.dtype(name)
+
+    def no_activation(self) -> None:
+        name = self.activation_name()
+        require(name == "NONE", f"it cannot have a fused {name}; make that an operator of its own")
 
     def activation_name(self) -> str:
         code = self.option("fused_activation_function", 0)

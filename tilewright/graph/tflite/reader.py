@@ -17,6 +17,7 @@ import tflite
 from tilewright.errors import ModelError
 from tilewright.graph import limits
 from tilewright.graph.rules import Shape, require
+from tilewright.graph.tflite.definitions import DEFINITIONS
 from tilewright.graph.validate import check_shape
 from tilewright.ir import Array, Quant
 
@@ -32,7 +33,16 @@ def _names(enumeration: type) -> dict[int, str]:
 
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
-_TYPES = _names(tflite.TensorType)
+
+# What LiteRT's schema has beyond that of the package: types, and fields by their slots.
+TYPES = _names(tflite.TensorType) | {
+    19: "INT2",
+    20: "UINT4",
+    21: "FLOAT8_E4M3FN",
+    22: "FLOAT8_E5M2",
+}
+_QUANT_SPEC, _EXTERNAL_BUFFER = 14, 24
+_BUILTIN_CODE = 10
 
 
 @dataclass(frozen=True)
@@ -51,12 +61,13 @@ class TensorEntry:
 @dataclass(frozen=True)
 class OperatorEntry:
     type: str
+    version: int
     inputs: tuple[int, ...]
     """Indices of tensors, with -1 for an optional input that is left out."""
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
     options: dict[str, Any]
-    """By the schema's names. Empty if the operator has no table of options."""
+    """By the schema's names. Empty if the operator has no table of options, or another's."""
     custom_options: Array
 
     @property
@@ -192,11 +203,15 @@ class _Reader:
     def _tensor(self, table: Any, index: int) -> TensorEntry:
         name = _text(table.Name()) or f"tensor_{index}"
         self._spend(len(name))
+        require(
+            not _word(table, _EXTERNAL_BUFFER),
+            f"{name!r} has its data in another file; export the model with its weights inside",
+        )
         declared = self._numbers(table.ShapeAsNumpy())
         shape = tuple(1 if size == -1 else size for size in declared)
         check_shape(name, shape)
         signature = self._numbers(table.ShapeSignatureAsNumpy())
-        type_name = _TYPES.get(table.Type(), f"type {table.Type()}").lower()
+        type_name = TYPES.get(table.Type(), f"type {table.Type()}").lower()
         return TensorEntry(
             name=name,
             shape=shape,
@@ -243,12 +258,14 @@ class _Reader:
         return self._bytes[offset : offset + size]
 
     def _operator(self, table: Any, tensors: int) -> OperatorEntry:
+        operator_type, version = self._operator_code(table.OpcodeIndex())
         return OperatorEntry(
-            type=self._operator_type(table.OpcodeIndex()),
+            type=operator_type,
+            version=version,
             inputs=self._indices(table.InputsAsNumpy(), tensors, lowest=-1),
             outputs=self._indices(table.OutputsAsNumpy(), tensors),
             intermediates=self._indices(table.IntermediatesAsNumpy(), tensors),
-            options=self._options(table),
+            options=self._options(table, operator_type),
             custom_options=self._inside_or_after(
                 table.CustomOptionsAsNumpy(),
                 table.LargeCustomOptionsOffset(),
@@ -256,24 +273,22 @@ class _Reader:
             ),
         )
 
-    def _operator_type(self, index: int) -> str:
+    def _operator_code(self, index: int) -> tuple[str, int]:
         count = self._model.OperatorCodesLength()
         if index >= count:
             raise _damaged(f"it refers to operator code {index}, but has {count} of them")
         table = self._model.OperatorCodes(index)
         # Old files fill only the first field. The package's own accessor prefers that field,
         # which some writers leave at zero.
-        code = max(table.DeprecatedBuiltinCode(), _builtin_code(table))
+        code = max(table.DeprecatedBuiltinCode(), _word(table, _BUILTIN_CODE))
         if code == tflite.BuiltinOperator.CUSTOM:
             custom = _text(table.CustomCode())
             self._spend(len(custom))
-            return f"{custom if custom.isprintable() else repr(custom)} (custom)"
-        return _OPERATORS.get(code, f"builtin operator {code}")
+            return f"{custom if custom.isprintable() else repr(custom)} (custom)", table.Version()
+        return _OPERATORS.get(code, f"builtin operator {code}"), table.Version()
 
-    def _options(self, operator: Any) -> dict[str, Any]:
-        union, name = operator.BuiltinOptions(), _OPTIONS.get(operator.BuiltinOptionsType(), "")
-        if operator.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
-            union, name = operator.BuiltinOptions2(), "StableHLOCompositeOptions"
+    def _options(self, operator: Any, operator_type: str) -> dict[str, Any]:
+        name, union = _options_table(operator, operator_type)
         if union is None or not hasattr(tflite, name):
             return {}
         kind: type = getattr(tflite, name)
@@ -283,15 +298,29 @@ class _Reader:
         for field, accessor in _accessors(kind).items():
             value = accessor(table)
             if accessor.__name__.endswith("AsNumpy"):
+                if isinstance(value, int) and operator_type in DEFINITIONS:
+                    continue
                 value = self._numbers(value)
             elif isinstance(value, bytes):
                 value = _text(value)
                 self._spend(len(value))
             options[field] = value
+        if kind is tflite.FullyConnectedOptions and (offset := union.Offset(_QUANT_SPEC)):
+            options["quant_spec"] = union.VectorLen(offset) > 0
         return options
 
 
-def _builtin_code(operator_code: Any) -> int:
-    table, slot = operator_code._tab, 10
-    offset = table.Offset(slot)
-    return int(struct.unpack_from("<i", table.Bytes, table.Pos + offset)[0]) if offset else 0
+def _options_table(operator: Any, operator_type: str) -> tuple[str, Any]:
+    """Its name, and the table or None. A plug-in's operator gets whichever table it has."""
+    tables = {_OPTIONS.get(operator.BuiltinOptionsType(), ""): operator.BuiltinOptions()}
+    if operator.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
+        tables["StableHLOCompositeOptions"] = operator.BuiltinOptions2()
+    name = DEFINITIONS[operator_type].table if operator_type in DEFINITIONS else [*tables][-1]
+    return name, tables.get(name)
+
+
+def _word(table: Any, slot: int) -> int:
+    """A field of 32 bits whose default is 0."""
+    raw = table._tab
+    offset = raw.Offset(slot)
+    return int(struct.unpack_from("<i", raw.Bytes, raw.Pos + offset)[0]) if offset else 0

@@ -74,7 +74,15 @@ class _Lstm:
         return self._intermediate(_FILE_ORDER.index(gate)).scale if normed else _GATE_SCALE
 
     def _state(self, position: int, shape: Shape, integer_type: str) -> State:
-        tensor = replace(self._node.scope.declared(self._node.index(position)), shape=shape)
+        node = self._node
+        declared = node.scope.declared(node.index(position))
+        tensor = replace(declared, shape=shape)
+        resized = node.input().shape != node.scope.declared(node.index(0)).shape
+        require(
+            resized or tensor.size == declared.size,
+            f"its state {declared.name!r} has shape {list(declared.shape)}, which does not suit "
+            f"a batch of {self._batch}; check its option time_major",
+        )
         has_type(tensor, (integer_type if self._integer else "float32",))
         check_tensor(tensor)
         if self._integer:
@@ -155,7 +163,7 @@ class _Lstm:
         scale, zero = (state.quant.scale, state.quant.zero) if state.quant else (1.0, 0)
         constants, attrs = self._dense(hidden, [(*weights, scale)], bias)
         limit = self._node.option("proj_clip", 0.0)
-        require(0 <= limit < math.inf, f"its projection clip is {limit}")
+        require(limit < math.inf, f"its projection clip is {limit}")
         if self._integer:
             # LiteRT clips the stored numbers, without regard to the zero point.
             limit = int(np.float32(min(limit / scale, 127)))
@@ -219,8 +227,16 @@ class _Lstm:
 )
 def _lstm(node: Node) -> Tensor:
     x, single_step = node.input(), node.type == "LSTM"
-    require(not node.option("kernel_type", 0), "the basic LSTM kernel is not supported")
+    if single_step:
+        require(not node.option("kernel_type"), "the basic LSTM kernel is not supported")
     has_type(x, ("int8", "float32"))
+    # LiteRT's float kernel then reads scratch memory in place of the cell.
+    require(
+        x.dtype == np.int8 or node.activation_name() != "NONE",
+        "a float LSTM needs an activation, such as TANH",
+    )
+    limit = node.option("proj_clip", 0.0)
+    require(limit >= 0, f"its projection clip is {limit}")
     has_rank(x, 2 if single_step else 3)
     if x.dtype == np.int8:
         has_scale(x)

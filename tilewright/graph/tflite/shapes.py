@@ -32,7 +32,8 @@ def _reshape(node: Node, shape: Shape) -> Tensor:
 
 @converts("SHAPE", to=None)
 def _shape(node: Node) -> Tensor:
-    return _known(node, node.input().shape)
+    data = np.array(node.input().shape, node.index_type("out_type"))
+    return Tensor(node.output().name, data.shape, data.dtype, None, data)
 
 
 @converts("RANK", to=None)
@@ -71,11 +72,14 @@ def _zeros_like(node: Node) -> Tensor:
 
 @converts("RESHAPE", note="the shape from an input or from the options")
 def _reshape_to(node: Node) -> Tensor:
-    if node.has(1) and len(node.input(1).shape) == 1:
+    stated = node.option("new_shape", ())
+    listed = node.has(1) and len(node.input(1).shape) == 1
+    # LiteRT prefers the options to an input that is not int32.
+    if listed and (node.input(1).dtype == np.int32 or not stated):
         shape = node.ints(1)
     else:
         # Old converters write a scalar's shape as [0], or leave the shape to the output.
-        shape = node.option("new_shape", ()) or node.output().shape
+        shape = stated or node.output().shape
         shape = () if shape == (0,) else shape
     require(len(shape) <= limits.RANK, f"its shape has over {limits.RANK} axes")
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0:

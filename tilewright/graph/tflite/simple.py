@@ -20,7 +20,7 @@ _BROADCAST = "inputs broadcast"
     "CAST",
     "ADD_N",
 )
-@converts("QUANTIZE", "DEQUANTIZE", "GATHER_ND", "LOG_SOFTMAX", "L2_NORMALIZATION")
+@converts("QUANTIZE", "DEQUANTIZE", "GATHER_ND", "LOG_SOFTMAX")
 @converts(*PLAIN, *COMPARISONS, "SQUARED_DIFFERENCE", "PRELU", "SELECT_V2", note=_BROADCAST)
 def _plain(node: Node) -> Tensor:
     return node.emit(node.type, node.inputs())
@@ -29,6 +29,12 @@ def _plain(node: Node) -> Tensor:
 @converts("ADD", "SUB", "MUL", "DIV", note=_BROADCAST)
 def _arithmetic(node: Node) -> Tensor:
     return node.emit(node.type, node.inputs(), activation=node.activation())
+
+
+@converts("L2_NORMALIZATION")
+def _l2_normalise(node: Node) -> Tensor:
+    node.no_activation()
+    return _plain(node)
 
 
 @converts("SELECT", to="SELECT_V2")

@@ -47,39 +47,66 @@ def _slice(node: Node) -> Tensor:
     return take(node, x, ranges, node.output())
 
 
-@converts("STRIDED_SLICE", note="constant bounds; all masks; negative strides")
+def _marked(node: Node, mask: str, place: int | None) -> bool:
+    return place is not None and bool(node.option(f"{mask}_mask", 0) >> place & 1)
+
+
+def _places(node: Node, count: int, rank: int) -> list[int | None]:
+    """The place in the bounds of each axis, old or new. None for an axis that is taken whole."""
+    places = [None if _marked(node, "ellipsis", place) else place for place in range(count)]
+    axes = rank + sum(_marked(node, "new_axis", place) for place in places)
+    if None in places:
+        # In LiteRT an ellipsis stands for one axis at least, and pushes out the last bounds.
+        at, more = places.index(None), max(axes - count, 0)
+        single = not any(_marked(node, "ellipsis", n) for n in range(at + more + 1, axes))
+        require(not more or (places.count(None) == 1 and single), "it has more than one ellipsis")
+        places[at:at] = [None] * more
+    else:
+        require(count <= axes, f"it slices {count + rank - axes} axes of {rank}")
+        # LiteRT reads the mask of new axes past the bounds too, and pushes out the last axes.
+        places += [
+            place
+            if _marked(node, "new_axis", place) and not _marked(node, "ellipsis", place)
+            else None
+            for place in range(count, axes)
+        ]
+    old = sum(not _marked(node, "new_axis", place) for place in places[:axes])
+    require(old <= rank, "its ellipsis stands for no axis; leave it out")
+    return places[:axes]
+
+
+@converts("STRIDED_SLICE", note="constant bounds; all masks; `offset`; negative strides")
 def _strided_slice(node: Node) -> Tensor:
     x, begins = node.input(), node.ints(1)
     ends, steps = node.ints(2, len(begins)), node.ints(3, len(begins))
     require(all(steps), "a stride is zero")
-
-    def marked(mask: str, place: int) -> bool:
-        return bool(node.option(f"{mask}_mask", 0) >> place & 1)
-
-    places = range(len(begins))
-    explicit = sum(not marked("ellipsis", p) and not marked("new_axis", p) for p in places)
-    require(explicit <= len(x.shape), f"it slices {explicit} axes of {len(x.shape)}")
+    offset = node.option("offset", False)
     ranges: list[range] = []
     shape: list[int] = []
-    for place, begin, end, step in zip(places, begins, ends, steps, strict=True):
-        if marked("ellipsis", place):
-            skipped = x.shape[len(ranges) :][: len(x.shape) - explicit]
-            ranges += map(range, skipped)
-            shape += skipped
-        elif marked("new_axis", place):
-            shape.append(1)
-        else:
-            require(len(ranges) < len(x.shape), "it has more than one ellipsis")
-            axis = range(x.shape[len(ranges)])
-            first = None if marked("begin", place) else begin
-            if marked("shrink_axis", place):
-                ranges.append(axis[first::step][:1])
+    for position, place in enumerate(_places(node, len(begins), len(x.shape))):
+        new = _marked(node, "new_axis", place)
+        taken, step = range(1 if new else x.shape[len(ranges)]), 1
+        if place is not None and not new:
+            step = steps[place]
+            first = None if _marked(node, "begin", place) else begins[place]
+            if _marked(node, "shrink_axis", place):
+                require(step > 0, "an axis that it drops has a negative stride")
+                ranges.append(taken[first:][:1])
                 continue
-            end += begin if node.option("offset", False) else 0
-            ranges.append(axis[first : None if marked("end", place) else end : step])
-            shape.append(len(ranges[-1]))
+            end = ends[place] + (taken[first::step].start if offset else 0)
+            taken = taken[first : None if _marked(node, "end", place) else end : step]
+        # LiteRT then sizes the output from `end` alone, and copies as much as the bounds allow.
+        require(
+            not offset
+            or (position < len(ends) and len(range(0, ends[position], step)) == len(taken)),
+            f"with the option offset, its ends must be the lengths that it takes, but they are "
+            f"{list(ends)} and axis {position} gives {len(taken)} elements",
+        )
+        ranges += [] if new else [taken]
+        shape.append(len(taken))
     rest = x.shape[len(ranges) :]
-    return take(node, x, [*ranges, *map(range, rest)], node.output(), (*shape, *rest))
+    require(set(rest) <= {1}, "its option new_axis_mask is longer than its bounds")
+    return take(node, x, [*ranges, *map(range, rest)], node.output(), tuple(shape))
 
 
 @converts("REVERSE_V2", to="STRIDED_SLICE")
@@ -106,6 +133,7 @@ def _pieces(node: Node, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tens
 @converts("SPLIT", to="STRIDED_SLICE", note="any axis")
 def _split(node: Node) -> list[Tensor]:
     x, count = node.input(1), len(node.entry.outputs)
+    node.check_count("num_splits", count, "outputs")
     axis = normalise_axis(node.ints(0, 1)[0], len(x.shape))
     return _pieces(node, x, axis, [x.shape[axis] // count for _ in range(count)])
 
@@ -113,6 +141,7 @@ def _split(node: Node) -> list[Tensor]:
 @converts("SPLIT_V", to="STRIDED_SLICE", note="any axis")
 def _split_v(node: Node) -> list[Tensor]:
     x, sizes = node.input(), node.ints(1)
+    node.check_count("num_splits", len(node.entry.outputs), "outputs")
     axis = normalise_axis(node.ints(2, 1)[0], len(x.shape))
     rest = x.shape[axis] - sum(sizes) - 1
     return _pieces(node, x, axis, [rest if size == -1 else size for size in sizes])
@@ -120,6 +149,7 @@ def _split_v(node: Node) -> list[Tensor]:
 
 @converts("UNPACK", to="STRIDED_SLICE", note="any axis")
 def _unpack(node: Node) -> list[Tensor]:
+    node.check_count("num", len(node.entry.outputs), "outputs")
     x = node.input()
     axis = normalise_axis(node.option("axis", 0), len(x.shape))
     return _pieces(node, x, axis, [1] * len(node.entry.outputs))
@@ -139,7 +169,7 @@ def _gather(node: Node) -> Tensor:
 
 @converts("CONCATENATION", note="any axis; inputs of other scales are requantised")
 def _concatenate(node: Node) -> Tensor:
-    require(node.activation_name() == "NONE", "a fused activation is not supported")
+    node.no_activation()
     output, parts = node.output(), []
     for part in node.inputs():
         if not part.size:
@@ -153,6 +183,7 @@ def _concatenate(node: Node) -> Tensor:
 
 @converts("PACK", to="CONCATENATION", note="any axis")
 def _pack(node: Node) -> Tensor:
+    node.check_count("values_count", len(node.entry.inputs), "inputs")
     axis = normalise_axis(node.option("axis", 0), len(node.input().shape) + 1)
     parts = [node.reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:])) for x in node.inputs()]
     return node.emit("CONCATENATION", parts, axis=axis)
