@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,8 @@ class Cluster:
     address: str
     scheduler: subprocess.Popen
     workers: list[subprocess.Popen]
+    add_worker: Callable[[Path], None]
+    """Starts one that imports tilewright from this folder."""
 
     def kill_worker(self, index=0):
         self.workers[index].kill()
@@ -71,4 +74,10 @@ def cluster(workers=2):
         started = [start(address) for _ in range(workers)]
         for process in started:
             ready(process)
-        yield Cluster(address, scheduler, started)
+
+        def add_worker(code):
+            environment["PYTHONPATH"] = f"{code}{os.pathsep}{Path(__file__).parents[2]}"
+            started.append(start(address))
+            ready(started[-1])
+
+        yield Cluster(address, scheduler, started, add_worker)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import tilewright
 from tests.support import tasks
 from tests.support.dask_cluster import cluster
 from tilewright.errors import InputError, ModelError, ToolError
@@ -98,6 +100,40 @@ def test_a_cluster_survives_the_loss_of_a_worker_but_not_of_all(monkeypatch):
         for _ in range(2):
             with pytest.raises(ToolError, match="lost the Dask scheduler"):
                 list(workers.map(tasks.nap, [0]))
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """A folder with this release, but for one line."""
+    copy = shutil.copytree(Path(tilewright.__file__).parent, tmp_path / "edited" / "tilewright")
+    with (copy / "config.py").open("a") as file:
+        file.write("EDITED = True\n")
+    return copy.parent
+
+
+def test_a_dask_worker_with_other_code_is_refused_even_if_it_joins_late(edited):
+    refused = r"the Dask worker at tcp://127\S+ has {}, and this search has tilewright \S+; give"
+    with cluster(1) as dask, open_workers(dask.address, None) as workers:
+        results = workers.map(abs, [-1, -2])
+        assert next(results) == 1
+        dask.kill_worker()
+        dask.add_worker(edited)
+        with pytest.raises(ToolError, match=refused.format(r"tilewright \S+")):
+            next(results)
+        with pytest.raises(ToolError, match="Dask worker at"), open_workers(dask.address, None):
+            pass
+
+        (edited / "tilewright" / "tune" / "software.py").unlink()
+        dask.kill_worker(1)
+        dask.add_worker(edited)
+        with pytest.raises(ToolError, match=refused.format("no tilewright, or an older one")):
+            list(workers.map(abs, [-1]))
+
+
+def test_a_local_worker_that_starts_after_an_edit_is_refused(edited, monkeypatch):
+    monkeypatch.syspath_prepend(edited)
+    with open_workers(None, 2) as workers, pytest.raises(ToolError, match="a worker has"):
+        list(workers.map(abs, [-1]))
 
 
 @pytest.mark.parametrize("listening", [False, True])

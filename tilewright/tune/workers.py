@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from tilewright.errors import InputError, ToolError
 from tilewright.sim import cache
+from tilewright.tune.software import installed_software, run_with
 
 MAX_JOBS = 256
 _RESTARTS = 2
@@ -107,6 +109,7 @@ class _Processes(Workers):
     def finished(
         self, function: Callable[[_T], _R], items: Iterable[_T]
     ) -> Iterator[tuple[int, _R]]:
+        checked = partial(run_with, installed_software(), function)
         waiting, restarts = enumerate(items), 0
         taken: dict[int, _T] = {}
         running: dict[Future[_R], int] = {}
@@ -116,7 +119,7 @@ class _Processes(Workers):
                 return
             try:
                 for index in sorted(taken.keys() - running.values()):
-                    running[self._pool.submit(function, taken[index])] = index
+                    running[self._pool.submit(checked, taken[index])] = index
                 while not (ready := wait(running, _POLL_SECONDS, FIRST_COMPLETED).done):
                     pass
                 done = min(ready, key=running.__getitem__)

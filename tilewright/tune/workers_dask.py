@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 from itertools import islice
 from typing import Any, TypeVar
 
-from tilewright.errors import ToolError
+from tilewright.errors import TilewrightError, ToolError
+from tilewright.tune.software import OtherSoftware, installed_software, mismatch, run_with
 from tilewright.tune.workers import Workers
 
 CONNECT_SECONDS = 10.0
@@ -37,6 +37,7 @@ class Cluster(Workers):
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
         self._dask: Any = distributed
         self._name, self._jobs = f"the Dask scheduler at {address!r:.80}", jobs
+        self._checked: set[str] = set()
         try:
             self._client = self._connect(address)
         except (OSError, ValueError, TypeError, RuntimeError, AssertionError) as error:
@@ -46,7 +47,6 @@ class Cluster(Workers):
             ) from None
         try:
             self._await_workers()
-            self._check_versions()
         except BaseException:
             self.close()
             raise
@@ -79,13 +79,15 @@ class Cluster(Workers):
     ) -> Iterator[tuple[int, _R]]:
         waiting = enumerate(items)
         running: dict[Any, int] = {}
+        self._await_workers()
         try:
             while True:
                 for index, item in islice(waiting, max(self.count - len(running), 0)):
                     with warnings.catch_warnings():
                         warnings.filterwarnings("ignore", "Sending large graph")
                         # As an argument, a tuple or a string could be read as a task or a key.
-                        running[self._client.submit(partial(function, item), pure=False)] = index
+                        task = partial(run_with, installed_software(), function, item)
+                        running[self._client.submit(task, pure=False)] = index
                 if not running:
                     return
                 if ready := self._first(running):
@@ -93,12 +95,21 @@ class Cluster(Workers):
                 else:
                     self._await_workers()
         except self._dask.KilledWorker:
+            self._check_software()
             raise ToolError(
                 "one task ended several Dask workers in turn; see their logs, and give them "
-                "more memory"
+                "more memory and this release of tilewright"
             ) from None
         except (CancelledError, self._dask.client.ClosedClientError):
             raise self._lost() from None
+        except OtherSoftware:
+            self._check_software()  # It names the worker, if that is still there.
+            raise
+        except TilewrightError:
+            raise
+        except Exception:
+            self._check_software()  # Other code may not even understand the task.
+            raise
         finally:
             for future in running:
                 future.release()
@@ -116,30 +127,48 @@ class Cluster(Workers):
 
     def _await_workers(self) -> None:
         deadline = time.monotonic() + WORKERLESS_SECONDS
-        while not (count := self._count_workers()):
+        while not (present := self._workers()):
             if time.monotonic() > deadline:
                 raise ToolError(
                     f"{self._name} has had no workers for {WORKERLESS_SECONDS:g} s; "
-                    "start some with `dask worker ADDRESS --nthreads 1`"
+                    "start some with `dask worker ADDRESS --nthreads 1`, and this release"
                 )
             time.sleep(_POLL_SECONDS / 5)
-        self.count = min(count, self._jobs or count)
+        if present - self._checked:
+            self._check_software()
+            self._checked = present
+        self.count = min(len(present), self._jobs or len(present))
 
-    def _count_workers(self) -> int:
+    def _workers(self) -> set[str]:
         if self._client.status != "running":
             raise self._lost()
         try:
-            return len(self._client.nthreads(callback_timeout=WORKERLESS_SECONDS))
+            return set(self._client.nthreads(callback_timeout=WORKERLESS_SECONDS))
         except (OSError, AttributeError, self._dask.TimeoutError):
             raise self._lost() from None
 
-    def _check_versions(self) -> None:
-        """Another release would give other cycles. The question needs only the standard library."""
-        ours = version("tilewright")
-        for worker, theirs in self._client.run(version, "tilewright", on_error="return").items():
-            if theirs != ours and not isinstance(theirs, OSError):
-                has = f"tilewright {theirs}" if isinstance(theirs, str) else "no tilewright"
-                raise ToolError(f"the Dask worker at {worker} has {has}; install {ours} there")
+    def _check_software(self) -> None:
+        """Each task checks too, but a worker of another release may die of merely reading one."""
+
+        def ask() -> str:
+            """A nested function travels whole, so a worker with any code can answer."""
+            try:
+                from tilewright.tune.software import installed_software
+
+                return installed_software()
+            except ImportError:
+                return "no tilewright, or an older one"
+            except Exception as error:
+                return f"a tilewright that fails ({error!s:.200})"
+
+        ours = installed_software()
+        try:
+            answers = self._client.run(ask, on_error="return")
+        except OSError:
+            raise self._lost() from None
+        for worker, theirs in answers.items():
+            if theirs != ours and isinstance(theirs, str):
+                raise OtherSoftware(mismatch(f"the Dask worker at {worker}", theirs, ours))
 
     def _lost(self) -> ToolError:
         return ToolError(f"lost {self._name}; start it, and repeat the command to resume")

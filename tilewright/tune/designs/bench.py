@@ -1,17 +1,11 @@
 """Measuring configs on workers, with each result taken from the journal if it is there."""
 
-import hashlib
-import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-import tilewright
-from tilewright import plugins, progress
+from tilewright import progress
 from tilewright.config import Config
 from tilewright.errors import ModelError
 from tilewright.runtime.device import DramTiming
@@ -20,6 +14,7 @@ from tilewright.tune.designs.journal import Journal
 from tilewright.tune.designs.space import numbers
 from tilewright.tune.designs.trial import Figures, Trial, run_trial
 from tilewright.tune.designs.workloads import Workload
+from tilewright.tune.software import software
 from tilewright.tune.workers import Workers
 
 
@@ -106,18 +101,3 @@ class Bench:
             assert figures, "it was just measured"
             found.append((figures, variant.copies))
         return Point(config, *zip(*found))
-
-
-@cache
-def software() -> str:
-    """The release, and a digest of the code that cycles depend on, which a user may edit."""
-    root, digest = Path(tilewright.__file__).parent, hashlib.sha256()
-    for folder in ("hw", "isa", "jit", "lower", "runtime", "sim"):
-        for path in sorted((root / folder).rglob("*")):
-            if path.suffix in (".py", ".cpp", ".h"):
-                digest.update(path.read_bytes())
-    for plugin in plugins.registered(*plugins.Role):
-        digest.update(str(plugin).encode())
-        with suppress(OSError, TypeError):
-            digest.update(inspect.getsource(plugin.function).encode())
-    return f"tilewright {version('tilewright')}+{digest.hexdigest()[:8]}"

@@ -14,7 +14,7 @@ from tilewright.boards.fit import total_estimate
 from tilewright.config import Config
 from tilewright.files import write_atomically
 from tilewright.isa.buffers import sram_bytes
-from tilewright.tune.designs.bench import software
+from tilewright.tune.software import software
 
 FORMAT_VERSION = 1
 
