@@ -1,5 +1,6 @@
 """`tilewright tune`, its logs, and applying them."""
 
+import fcntl
 import importlib.util
 import json
 import shutil
@@ -122,6 +123,40 @@ def test_a_worse_search_does_not_replace_the_result(tune):
     best = records(tune().log, "result")[-1]
     assert best["schedules"]
     assert records(tune("--seed", 1, trials=0).log, "result")[-1] == best
+
+
+@pytest.mark.parametrize("rival", [(), ("--dram-latency", 41)], ids=["alike", "another meter"])
+def test_a_tuner_does_not_replace_the_better_result_of_one_beside_it(
+    tune, apply, monkeypatch, rival
+):
+    from tilewright.schedules.log import LogWriter
+
+    start, better = LogWriter.start, []
+
+    def start_and_be_overtaken(log, *args):
+        start(log, *args)
+        monkeypatch.setattr(LogWriter, "start", start)
+        better.append(apply("--tuning", tune(*rival, trials=24).log).report["cycles"])
+
+    monkeypatch.setattr(LogWriter, "start", start_and_be_overtaken)
+    log = tune(trials=1).log
+    assert apply("--tuning", log).report["cycles"] == better[0] < apply().report["cycles"]
+    assert records(log, "result")[-1]["cycles"] == better[0]
+
+
+def test_a_worse_result_at_the_end_of_a_log_does_not_apply(tune, apply):
+    log = tune().log
+    default, *_, best = records(log, "result")
+    with log.open("a") as file:
+        file.write(json.dumps(default) + "\n")
+    assert apply("--tuning", log).report["cycles"] == best["cycles"] < default["cycles"]
+
+
+def test_a_log_that_stays_locked_is_reported(tune, tmp_path, monkeypatch):
+    monkeypatch.setattr("tilewright.schedules.log.LOCK_SECONDS", 0)
+    with (tmp_path / "t.log").open("wb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        assert "another process has kept" in tune().err
 
 
 @pytest.mark.slow

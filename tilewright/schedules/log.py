@@ -2,21 +2,27 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from tilewright import progress
 from tilewright.config import BUILD_KEYS, Config
+from tilewright.files import try_lock
 from tilewright.schedules import Schedule, ScheduleError, from_keys
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 1 << 24
 MAX_FILE_BYTES = 1 << 30
+LOCK_SECONDS = 60
+"""How long to wait for another tuner's write."""
 _START = b'{"tuning":'
 _TORN = b" #torn\n"
 """Ends a line that a kill cut short, so that readers need not warn of it again."""
+_DAMAGE = AttributeError, LookupError, TypeError, ValueError, RecursionError, ScheduleError
 
 Hardware = dict[str, Any]
 """The keys of a config that differ from the reference's. The number of cores does not count."""
@@ -25,6 +31,10 @@ Hardware = dict[str, Any]
 class Cost(NamedTuple):
     cycles: int
     dram_bytes: int
+
+    def score(self, objective: str) -> tuple[int, int]:
+        """The lower the better. The other figure breaks ties."""
+        return (self.cycles, self.dram_bytes) if objective == "cycles" else self[::-1]
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,12 @@ class Result:
     cost: Cost
     schedules: Mapping[int, Schedule]
 
+    def beats(self, other: "Result") -> bool:
+        """False too if their figures cannot be compared."""
+        terms = ((each.objective, each.measured_on, each.default) for each in (self, other))
+        lower = self.cost.score(self.objective) < other.cost.score(self.objective)
+        return lower and len(set(terms)) == 1
+
 
 @dataclass
 class Contents:
@@ -45,7 +61,7 @@ class Contents:
     trials: dict[tuple[str, str], Cost] = field(default_factory=dict)
     """By what measured the piece, and its digest."""
     results: dict[str, Result] = field(default_factory=dict)
-    """The latest for each workload."""
+    """The latest for each workload, unless the one before beats it."""
     ours: bool = False
     others: list[Hardware] = field(default_factory=list)
     torn: bool = False
@@ -69,7 +85,7 @@ def read_log(path: Path, config: Config) -> Contents:
         for number, record in _records(path, contents):
             try:
                 _add(record, hardware, contents)
-            except (AttributeError, LookupError, TypeError, ValueError, ScheduleError):
+            except _DAMAGE:
                 _skip(path, number, "is damaged")
     except OSError as error:
         raise ScheduleError(f"cannot read the tuning log {path}: {error.strerror}") from None
@@ -139,9 +155,12 @@ def _add(record: dict[str, Any], hardware: Hardware, contents: Contents) -> None
         contents.trials[record["on"], record["piece"]] = _cost(record)
     elif record["kind"] == "result":
         schedules = {int(key): from_keys(keys) for key, keys in record["schedules"].items()}
-        contents.results[record["workload"]] = Result(
+        result = Result(
             record["objective"], record["on"], _cost(record["default"]), _cost(record), schedules
         )
+        standing = contents.results.get(record["workload"])
+        if not (standing and standing.beats(result)):
+            contents.results[record["workload"]] = result
 
 
 def _cost(keys: dict[str, Any]) -> Cost:
@@ -152,44 +171,78 @@ def _cost(keys: dict[str, Any]) -> Cost:
 
 
 class LogWriter:
-    """Each record is one write to the end of the file, so several tuners may share a log."""
+    """Several tuners may share a log. Each record is one write to its end, under a lock."""
 
     def __init__(self, path: Path, config: Config) -> None:
         self._path, self._hardware = path, hardware_of(config)
-        self.contents = read_log(path, config) if path.exists() else Contents()
+        self.contents, self._read_to = Contents(), 0
+        if path.exists():
+            self._read_to = path.stat().st_size
+            self.contents = read_log(path, config)
 
     def start(self, model: str, objective: str, seed: int) -> None:
-        self._append("start", {"model": model, "objective": objective, "seed": seed})
+        with self._locked() as file:
+            self._append(file, "start", {"model": model, "objective": objective, "seed": seed})
 
     def trial(
         self, workload: str, on: str, piece: str, cost: Cost, changes: Mapping[int, Schedule]
     ) -> None:
         keys = {"workload": workload, "on": on, "piece": piece, **cost._asdict()}
-        self._append("trial", keys | {"schedules": _plain(changes)})
+        with self._locked() as file:
+            self._append(file, "trial", keys | {"schedules": _plain(changes)})
         self.contents.trials[on, piece] = cost
 
-    def result(self, workload: str, result: Result) -> None:
+    def result(self, workload: str, result: Result, known: Result | None) -> Result | None:
+        """Replace the workload's result, if that is still `known`. Returns the one that stands.
+
+        Another tuner's may be for another objective or back end, so only a tuner can judge it.
+        """
         keys = {"workload": workload, "on": result.measured_on, "objective": result.objective}
         costs = {**result.cost._asdict(), "default": result.default._asdict()}
-        self._append("result", keys | costs | {"schedules": _plain(result.schedules)})
-        self.contents.results[workload] = result
+        results = self.contents.results
+        with self._locked() as file:
+            self._catch_up(file)
+            if results.get(workload) == known != result:
+                self._append(file, "result", keys | costs | {"schedules": _plain(result.schedules)})
+                os.fsync(file.fileno())
+                results[workload] = result
+            self._read_to = file.tell()
+        return results.get(workload)
 
-    def _append(self, kind: str, keys: Mapping[str, Any]) -> None:
-        record = {"tuning": FORMAT_VERSION, "kind": kind, "hardware": self._hardware, **keys}
-        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
+    @contextmanager
+    def _locked(self) -> Iterator[BinaryIO]:
+        deadline = time.monotonic() + LOCK_SECONDS
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("a+b") as file:
-                if size := file.seek(0, os.SEEK_END):
-                    file.seek(size - 1)
-                    if file.read(1) != b"\n":
-                        line = (_TORN if self.contents.torn else b"\n") + line
-                file.write(line)
-                file.flush()
-                if kind == "result":
-                    os.fsync(file.fileno())
+                while not try_lock(file):
+                    if time.monotonic() > deadline:
+                        raise ScheduleError(
+                            f"another process has kept {self._path} locked for {LOCK_SECONDS} s; "
+                            "end it, or choose another log"
+                        )
+                    time.sleep(0.01)
+                yield file
         except OSError as error:
             raise ScheduleError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def _catch_up(self, file: BinaryIO) -> None:
+        """Take in what was written since. The next reader of the whole log warns of damage."""
+        file.seek(self._read_to)
+        for line in iter(lambda: file.readline(MAX_LINE_BYTES), b""):
+            with suppress(*_DAMAGE):
+                if (record := json.loads(line))["tuning"] == FORMAT_VERSION:
+                    _add(record, self._hardware, self.contents)
+
+    def _append(self, file: BinaryIO, kind: str, keys: Mapping[str, Any]) -> None:
+        record = {"tuning": FORMAT_VERSION, "kind": kind, "hardware": self._hardware, **keys}
+        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
+        if size := file.seek(0, os.SEEK_END):
+            file.seek(size - 1)
+            if file.read(1) != b"\n":
+                line = (_TORN if self.contents.torn else b"\n") + line
+        file.write(line)
+        file.flush()
 
 
 def _plain(schedules: Mapping[int, Schedule]) -> dict[int, dict[str, Any]]:

@@ -32,9 +32,7 @@ _IDLE_ROUNDS = 5
 """With nothing new drawn, after which the space counts as searched."""
 
 
-def score(cost: Cost, objective: str) -> tuple[int, int]:
-    """The other figure breaks ties."""
-    return (cost.cycles, cost.dram_bytes) if objective == "cycles" else cost[::-1]
+score = Cost.score
 
 
 def affordable(before: Sequence[Stage], after: Sequence[Stage]) -> bool:

@@ -59,6 +59,7 @@ class Tuner:
         self._spaces = [Space(x, network.config) for x in network.phases if isinstance(x, Flow)]
         self._logged = set(log.contents.trials)
         self._confirm_seconds = 0.0
+        self._standing: Result | None = None
 
     def run(self, outcome: Outcome, report: Callable[[], None] = lambda: None) -> None:
         """`report` is called whenever the outcome has changed."""
@@ -81,7 +82,10 @@ class Tuner:
             work += sum(instructions(trial.piece.stages) for trial in trials)
             more = bool(trials) and outcome.trials != goal.trials and not self._late()
             if search.points != good and (work >= _CONFIRM_EVERY * whole or not more):
+                before = outcome.best
                 found = self._confirm(self._export(search.points), default, outcome)
+                if outcome.best is not before:
+                    self._record(default, outcome)
                 if score(found, goal.objective) <= score(cost, goal.objective):
                     good, cost = list(search.points), found
                 search.points, expected, work = list(good), score(cost, goal.objective)[0], 0
@@ -92,13 +96,9 @@ class Tuner:
         return time.monotonic() + 2 * self._confirm_seconds + 0.2 > self._goal.deadline
 
     def _resume(self, default: Cost, outcome: Outcome) -> None:
-        """The log's result stands, if it still beats the default on this meter and objective."""
-        earlier = self._log.contents.results.get(self._network.workload)
         outcome.best = Result(self._goal.objective, self._meter.name, default, default, {})
         outcome.confirmed.append((0, score(default, self._goal.objective)[0]))
-        if earlier and earlier.schedules:
-            self._confirm(earlier.schedules, default, outcome)
-        self._record(outcome.best)
+        self._record(default, outcome)
 
     def _measure(self, trials: Sequence[Trial], outcome: Outcome) -> dict[str, Cost]:
         """The costs of as many pieces as there is time for. Each is logged as it arrives."""
@@ -130,7 +130,7 @@ class Tuner:
         }
 
     def _confirm(self, schedules: Mapping[int, Schedule], default: Cost, outcome: Outcome) -> Cost:
-        """Compile and measure the network as `--tuning` would, and log it if it is the best."""
+        """Compile and measure the network as `--tuning` would, and keep it if it is the best."""
         network, on, objective = self._network, self._meter.name, self._goal.objective
         # Another default means another compiler or other weights, so older costs do not count.
         key = digest((network.workload, default, sorted(schedules.items())))
@@ -143,7 +143,6 @@ class Tuner:
         if score(cost, objective) < score(outcome.best.cost, objective):
             outcome.best = Result(objective, on, default, cost, schedules)
             outcome.confirmed.append((outcome.trials, score(cost, objective)[0]))
-            self._record(outcome.best)
         return cost
 
     def _whole(self, scheduled: Scheduled) -> Cost:
@@ -152,6 +151,12 @@ class Tuner:
         self._confirm_seconds = time.monotonic() - started
         return cost
 
-    def _record(self, result: Result) -> None:
-        if self._log.contents.results.get(self._network.workload) != result:
-            self._log.result(self._network.workload, result)
+    def _record(self, default: Cost, outcome: Outcome) -> None:
+        """Log the best. An earlier search's result, or another tuner's, competes for that first."""
+        while True:
+            assert outcome.best
+            self._standing = self._log.result(self._network.workload, outcome.best, self._standing)
+            if self._standing == outcome.best:
+                return
+            if self._standing and self._standing.schedules:
+                self._confirm(self._standing.schedules, default, outcome)
