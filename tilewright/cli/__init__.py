@@ -3,13 +3,13 @@
 import argparse
 import importlib
 import importlib.util
-import os
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from tilewright import progress
-from tilewright.cli.text import printable
+from tilewright.cli import output
+from tilewright.dump import printable
 from tilewright.errors import TilewrightError
 
 # Modules are imported only when needed: a board has NumPy, and none of the compiler's packages.
@@ -72,13 +72,25 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
-    progress.enable(importlib.util.find_spec("rich") is not None)
+    with output.guarded():
+        return _main(sys.argv[1:] if argv is None else argv)
+
+
+def _execute(argv: Sequence[str]) -> int:
     try:
         arguments = _parser(argv[0] if argv else None).parse_args(argv)
-        status: int = arguments.execute(arguments)
-        sys.stdout.flush()
-        return status
+    except SystemExit:
+        sys.stdout.flush()  # It may have printed the help.
+        raise
+    status: int = arguments.execute(arguments)
+    sys.stdout.flush()
+    return status
+
+
+def _main(argv: Sequence[str]) -> int:
+    progress.enable(importlib.util.find_spec("rich") is not None)
+    try:
+        return _execute(argv)
     except TilewrightError as error:
         message = "\n".join(map(printable, str(error).split("\n")))
     except ModuleNotFoundError as error:
@@ -88,9 +100,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     except MemoryError:
         message = "out of memory; use a smaller model, batch or input"
-    except BrokenPipeError:
-        # Whoever read the output has stopped. Keep the interpreter's last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except output.OutputLost as error:
+        if error.unread:  # As after `| head`, which is no mistake.
+            return 1
+        message = str(error)
+    except BrokenPipeError:  # The program that started `bridge` has gone.
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
