@@ -233,6 +233,60 @@ def test_a_long_message_to_a_stopped_server_ends(monkeypatch):
             writing.result(PATIENCE)
 
 
+FREEZING = """
+import os, signal, sys
+from tilewright.cli import main
+from tilewright.remote import client, protocol
+
+server, moment, then = int(sys.argv[1]), sys.argv[2], sys.argv[3]
+ask, close = client.RemoteDevice.ask, client.RemoteDevice.close
+if then == "wait":
+    protocol.PING_SECONDS = client._CLOSE_SECONDS = 1.0
+    client._OPEN_SECONDS = 1.0 if moment == "connect" else 60.0
+else:
+    protocol.PING_SECONDS = client._CLOSE_SECONDS = 1000.0
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+def reach(now):
+    global moment
+    if now == moment:
+        moment = None
+        os.kill(server, signal.SIGSTOP)
+        signal.alarm(then == "interrupt")
+
+client.RemoteDevice.ask = lambda self, now, *a, **k: reach(now) or ask(self, now, *a, **k)
+client.RemoteDevice.close = lambda self: reach("close") or close(self)
+reach("connect")
+sys.exit(main(sys.argv[4:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("moment", "then", "status", "message"),
+    [
+        ("connect", "wait", 1, "cannot connect"),
+        ("upload", "wait", 1, "the server stopped answering"),
+        ("execute", "wait", 1, "the server stopped answering"),
+        ("free", "wait", 0, ""),
+        ("close", "wait", 0, ""),
+        ("execute", "interrupt", 130, ""),
+    ],
+)
+def test_a_frozen_server(server, classifier, tmp_path, moment, then, status, message):
+    np.save(tmp_path / "x.npy", classifier.calls[0][0])
+    command = [sys.executable, "-c", FREEZING, str(server.process.pid), moment, then]
+    command += ["run", classifier.path, "--input", tmp_path / "x.npy", "--device", server.url]
+    assert_serving(server.url, classifier)  # Its libraries are built, so it answers at once.
+    try:
+        done = subprocess.run(
+            command, env=server.environment, capture_output=True, text=True, timeout=PATIENCE
+        )
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert (done.returncode, done.stderr.count("\n")) == (status, bool(message)), done.stderr
+    assert message in done.stderr
+
+
 def test_by_default_it_listens_on_loopback_and_makes_up_a_token(classifier):
     with serving(token="", stderr=subprocess.PIPE) as server:
         address = urlsplit(server.url)

@@ -1,6 +1,8 @@
 """A server's device as a `Device`."""
 
+import logging
 import os
+import socket
 import ssl
 import threading
 from contextlib import suppress
@@ -25,6 +27,12 @@ from tilewright.runtime.session import check_hardware
 CA_VARIABLE = "TILEWRIGHT_CA_FILE"
 _OPEN_SECONDS = 10.0
 _CLOSE_SECONDS = 2.0
+_PINGS_TO_SEND = 4
+
+# The library logs a traceback when pings go unanswered, and Python prints what nobody handles.
+_LOG = logging.getLogger(__name__)
+_LOG.addHandler(logging.NullHandler())
+_LOG.propagate = False
 
 Answer = tuple[dict[str, Any], memoryview]
 
@@ -47,6 +55,8 @@ class RemoteDevice:
         self._lock = threading.Lock()
         self._connection = _connect(url, token, ca_file)
         try:
+            # A server that stops reading would block a request for ever, or a ping behind one.
+            self._connection.socket.settimeout(_PINGS_TO_SEND * protocol.PING_SECONDS)
             greeting, _ = self._exchange(None, _OPEN_SECONDS)
             self.name, self.config = str(greeting.get("name")), _config(greeting)
             if expected is not None:
@@ -70,6 +80,12 @@ class RemoteDevice:
     def close(self) -> None:
         self._connection.close()
 
+    def _hang_up(self) -> None:
+        """Without waiting for a server that is busy or frozen to agree."""
+        with suppress(OSError):
+            self._connection.socket.shutdown(socket.SHUT_RDWR)
+        self.close()
+
     def ask(self, request: str, payload: bytes = b"", **numbers: int) -> Answer:
         plain = {name: int(value) for name, value in numbers.items()}
         return self._exchange(protocol.pack({"request": request, **plain}, payload))
@@ -78,16 +94,21 @@ class RemoteDevice:
         with self._lock:
             try:
                 if message is not None:
-                    protocol.send(self._connection, message)
+                    self._connection.send(message)
                 answer = self._connection.recv(timeout)
             except (ConnectionClosed, OSError) as error:
+                self._hang_up()
+                silent = "ping timeout" in str(error) or any(
+                    isinstance(each, TimeoutError) for each in (error, error.__cause__)
+                )
                 raise DeviceError(
-                    f"the connection to {self._url} was lost ({error}); "
+                    f"the connection to {self._url} was lost "
+                    f"({'the server stopped answering' if silent else error}); "
                     "check the server, and open the device again"
                 ) from None
             except BaseException:
                 # After Ctrl-C the answer would be taken for the next request's.
-                self.close()
+                self._hang_up()
                 raise
         head, payload = protocol.unpack(answer)
         if "error" in head:
@@ -167,6 +188,7 @@ def _connect(
             ping_interval=protocol.PING_SECONDS,
             ping_timeout=protocol.PING_SECONDS,
             close_timeout=_CLOSE_SECONDS,
+            logger=_LOG,
         )
         # The library's one lasting way to connect is `with`. `RemoteDevice.close` ends it.
         return pending.__enter__()
