@@ -11,6 +11,8 @@ import pytest
 
 import tilewright
 from tests.support import bundles, classifiers
+from tests.support.float_models import RUINED
+from tests.support.onnx_writer import OnnxWriter
 from tests.support.programs import need
 from tilewright import Config
 from tilewright.cli import main
@@ -128,6 +130,39 @@ def test_what_the_quantiser_writes(driver, tmp_path, suffix):
         assert main(["export-c", str(sample.path), "-o", str(tmp_path / "app")]) == 0
         assert np.ptp(sample.expected[0][0]) > 0
     drive([driver], "model", samples, tmp_path)
+
+
+def test_a_real_float_model_once_calibrated(sanitised, models, tmp_path):
+    pixels = np.random.default_rng(0).uniform(0, 255, (5, 1, 32, 32, 3)).astype(np.float32)
+    source, bundle = models / "float/tiny_resnet8_f32.tflite", tmp_path / "net.twb"
+    with tilewright.compile(source, calibration=pixels[1:]) as model:
+        model.save(bundle)
+        sample = bundles.Sample(bundle, [[pixels[0]]], [model.run(pixels[0]).outputs])
+    run_example([sanitised / "example"], sample, tmp_path)
+
+
+def test_export_repeats_a_bundles_warnings_and_c_still_runs_it(driver, tmp_path, capsys):
+    net, bundle = OnnxWriter(), tmp_path / "net.twb"
+    path, (x,) = net.save(tmp_path / "net.onnx", RUINED["uneven_channels"](net)), net.calibration()
+    with pytest.warns(tilewright.TilewrightWarning) as heard:
+        model = tilewright.compile(path, calibration=x)
+    with model:
+        model.save(bundle)
+        sample = bundles.Sample(bundle, [[x[0]]], [model.run(x[0]).outputs])
+    assert main(["export-c", str(bundle), "-o", str(tmp_path / "app")]) == 0
+    assert f"warning: {heard[0].message}\n" in capsys.readouterr().err
+    drive([driver], "model", [sample], tmp_path)
+
+
+def test_export_gives_the_position_of_each_name_in_a_signature(driver, tmp_path, capsys):
+    net = bundles.Writer()
+    a, b = net.input((1, 4)), net.input((1, 4))
+    net.signature({"left": b, "right": a}, {"difference": (y := net.sub(b, a))})
+    sample = bundles.sample(net.save(tmp_path / "net.tflite", y))
+    assert main(["export-c", str(sample.path), "-o", str(tmp_path / "app")]) == 0
+    order = r"inputs\[0\].*right.*\ninputs\[1\].*left.*\noutputs\[0\].*difference"
+    assert re.search(order, capsys.readouterr().out)
+    drive([driver], "model", [sample], tmp_path)
 
 
 def test_every_int16_is_dequantised_exactly(sanitised, tmp_path):

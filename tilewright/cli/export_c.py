@@ -5,8 +5,10 @@ import shlex
 from pathlib import Path
 
 from tilewright import api, progress
+from tilewright.dump import printable
 from tilewright.files import check_writable, write_atomically
 from tilewright.runtime import bundle, c
+from tilewright.runtime.inputs import input_ports, output_ports
 
 _MEANT_TO_BE_EDITED = ("Makefile", "example.c", "java/Example.java")
 
@@ -32,5 +34,11 @@ def execute(arguments: argparse.Namespace) -> int:
             write_atomically(path, content)
         elif not path.is_file() or path.read_bytes() != content:
             progress.notice(f"{path} differs from this release's, and is kept.")
+    for text in program.warnings:
+        progress.warn(text)
+    # C takes tensors by position, and a converter may have changed the author's order.
+    for role, ports in ("inputs", input_ports(program)), ("outputs", output_ports(program)):
+        for index, port in enumerate(ports):
+            print(printable(f"{role}[{index}]  {port}"))
     print(f"Next: cd {shlex.quote(str(arguments.output))} && make && ./example model.twb")
     return 0
