@@ -1,6 +1,7 @@
 """Running the passes in order, and joining their streams and constants into one program."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tilewright import dump, plugins, progress
 from tilewright.config import Config
 from tilewright.errors import ModelError
-from tilewright.ir import Graph, Tensor
+from tilewright.ir import Graph, Op, Tensor
 from tilewright.isa.checker import check
 from tilewright.isa.formats import ADDRESS_BITS
 from tilewright.isa.layout import encode
@@ -19,7 +20,8 @@ from tilewright.lower.dram import plan_dram
 from tilewright.lower.emit.context import Context
 from tilewright.lower.emit.stream import emit_stream
 from tilewright.lower.naming import by_layer
-from tilewright.lower.network import Network, make_network, state_tensors
+from tilewright.lower.network import Network, make_network
+from tilewright.lower.proof.memory import Trace, prove_memory
 from tilewright.lower.schedule.stages import in_dram
 from tilewright.lower.scheduling import Scheduled, Schedules, schedule
 from tilewright.lower.units import HostCall, Layer
@@ -41,7 +43,7 @@ def lower(
     schedules: Mapping[str | int, Schedule] | None = None,
     tuning: Mapping[str, Result] | None = None,
 ) -> Program:
-    """Compile a graph. Every stream is proved free of races and deadlock before it is returned.
+    """Compile a graph. Each stream, and the program around them, is proved before it is returned.
 
     Without `overlap` one instruction runs at a time. Without `fuse` every operator's result goes
     through DRAM. `tuning` holds a log's results for this config, by workload.
@@ -68,58 +70,101 @@ def _tuned(network: Network, tuning: Mapping[str, Result]) -> Schedules:
 def link(
     scheduled: Scheduled, overlap: bool = True, advance: progress.Advance = lambda _: None
 ) -> Program:
+    """Join the streams and the host's steps, and prove the whole."""
     network, steps = scheduled.network, scheduled.steps
-    graph, config, labels = network.graph, network.config, network.labels
-    states = state_tensors(graph)
-    touched = [[network.views[tensor].storage for tensor in (*graph.inputs, *states)]]
-    for step in steps:
-        if isinstance(step, HostCall):
-            touched.append([view.storage for view in (*step.reads, *step.writes)])
-        else:
-            touched += in_dram(step)
-    touched.append([network.views[tensor].storage for tensor in (*graph.outputs, *states)])
-    offsets, data_bytes = plan_data(touched, config)
+    graph, config = network.graph, network.config
+    offsets, data_bytes = plan_data(_touched(scheduled), config)
     dump.write("dram", lambda: listing.dram(offsets, data_bytes))
 
     layers = _layers(scheduled)
     constants = ConstantPool(config)
-    linked: list[Stream | HostStep] = []
+    numbers = {unit: number for number, unit in enumerate(network.units)}
+    linked: list[Stream | HostCall] = []
+    purposes: list[HostCall | Trace] = []
     for step in steps:
         if isinstance(step, HostCall):
-            linked.append(HostStep(step.ops[0], labels[step]))
+            linked.append(step)
+            purposes.append(step)
         else:
             builder = StreamBuilder(config, constants)
-            emit_stream(step, labels, Context(builder, offsets))
+            emit_stream(step, numbers, Context(builder, offsets))
             _limit("weights", len(constants.data))
             instructions = builder.finish(overlap)
-            text = partial(listing.assembly, instructions, builder.labels, layers)
-            dump.write("stream", text, ".asm")
-            check(instructions, constants.data, data_bytes, config)
+            units = [network.units[number] for number in builder.labels]
+            labels = tuple(network.labels[unit] for unit in units)
+            dump.write("stream", partial(listing.assembly, instructions, labels, layers), ".asm")
+            order = check(instructions, constants.data, data_bytes, config)
             code = encode(instructions, config)
-            linked.append(Stream(constants.add(code), len(code), tuple(builder.labels)))
+            linked.append(Stream(constants.add(code), len(code), labels))
+            purposes.append([(instructions[index], units[index]) for index in order])
         advance(1)
 
-    def place(view: View) -> Placement:
-        data = view.storage.data
-        start = offsets[view.storage] if data is None else constants.add(data)
-        return Placement(data is not None, start + view.offset, view.strides)
-
-    seen: list[Tensor] = [*graph.inputs, *graph.outputs, *states]
-    for call in (step.op for step in linked if isinstance(step, HostStep)):
-        seen += [*(tensor for tensor in call.inputs if tensor.data is None), *call.outputs]
-    placements = {tensor: place(network.views[tensor]) for tensor in seen}
-    return Program(
+    placer = _Placer(offsets, constants)
+    edges = (*graph.inputs, *(s.tensor for s in graph.states), *graph.outputs)
+    edges += tuple(state.update for state in graph.states)
+    for tensor, view in zip(edges, (*network.given, *network.results), strict=True):
+        placer.place(tensor, view)
+    program_steps = tuple(
+        HostStep(placer.call(step), network.labels[step]) if isinstance(step, HostCall) else step
+        for step in linked
+    )
+    program = Program(
         config=config,
         constants=np.frombuffer(bytes(constants.data), np.uint8),
         data_bytes=data_bytes,
-        steps=tuple(linked),
-        placements=placements,
+        steps=program_steps,
+        placements=placer.placements,
         inputs=graph.inputs,
         outputs=graph.outputs,
         states=graph.states,
         layers=layers,
         macs=graph.macs,
     )
+    prove_memory(program, purposes, network, offsets)
+    return program
+
+
+def _touched(scheduled: Scheduled) -> Iterator[list[Storage]]:
+    """The storages in DRAM that each moment of an inference needs, from the inputs' arrival on."""
+    network = scheduled.network
+    inputs, outputs = len(network.graph.inputs), len(network.graph.outputs)
+    # A state and its next value are placed together, and kept throughout.
+    pairs = zip(network.given[inputs:], network.results[outputs:], strict=True)
+    states = [view for pair in pairs for view in pair]
+    yield [view.storage for view in (*network.given[:inputs], *states)]
+    for step in scheduled.steps:
+        if isinstance(step, HostCall):
+            yield [view.storage for view in (*step.reads, *step.writes)]
+        else:
+            yield from in_dram(step)
+    yield [view.storage for view in (*network.results[:outputs], *states)]
+
+
+class _Placer:
+    """Tells the runtime where tensors are.
+
+    A program has one placement for each tensor. But a host step may run before a stream has made
+    the copy of its input that others use, so a tensor that is read in a second place gets a twin.
+    """
+
+    def __init__(self, offsets: Mapping[Storage, int], constants: ConstantPool) -> None:
+        self.placements: dict[Tensor, Placement] = {}
+        self._offsets, self._constants = offsets, constants
+
+    def place(self, tensor: Tensor, view: View) -> Tensor:
+        data = view.storage.data
+        start = self._offsets[view.storage] if data is None else self._constants.add(data)
+        at = Placement(data is not None, start + view.offset, view.strides)
+        if self.placements.setdefault(tensor, at) != at:
+            tensor = replace(tensor)
+            self.placements[tensor] = at
+        return tensor
+
+    def call(self, call: HostCall) -> Op:
+        """The operator, on tensors that lie where the call's own views say."""
+        (op,), reads = call.ops, iter(call.reads)
+        inputs = tuple(self.place(t, next(reads)) if t.data is None else t for t in op.inputs)
+        return replace(op, inputs=inputs, outputs=tuple(map(self.place, op.outputs, call.writes)))
 
 
 def plan_data(

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 
 from tilewright import dump
 from tilewright.config import Config
 from tilewright.graph.quantise.edit import Names
-from tilewright.ir import Graph, Tensor
+from tilewright.ir import Graph
 from tilewright.lower import listing
 from tilewright.lower.arrange import arrange
 from tilewright.lower.operators import translate
@@ -17,6 +17,7 @@ from tilewright.lower.partition import Phase, partition
 from tilewright.lower.placement import host_reasons
 from tilewright.lower.plugins import apply_plugins
 from tilewright.lower.precision import check_accumulators
+from tilewright.lower.proof.contents import prove_contents
 from tilewright.lower.schedule.flow import Flow
 from tilewright.lower.units import HostCall, Layer, Product, Unit
 from tilewright.lower.views import Storage, View
@@ -27,7 +28,10 @@ class Network:
     graph: Graph
     config: Config
     fuse: bool
-    views: Mapping[Tensor, View]
+    given: Sequence[View]
+    """Of the inputs, then the states."""
+    results: Sequence[View]
+    """Of the outputs, then the states' next values."""
     phases: Sequence[HostCall | Flow]
 
     @cached_property
@@ -73,18 +77,18 @@ def make_network(graph: Graph, config: Config, fuse: bool = True) -> Network:
     graph = apply_plugins(graph, config)
     reasons = host_reasons(graph, config)
     dump.write("placement", lambda: listing.placement(graph, reasons))
-    scope = translate(graph, reasons, config, fuse)
-    check_accumulators(scope.units, config)
-    units = [arrange(unit, config) if isinstance(unit, Layer) else unit for unit in scope.units]
-    results = [scope.views[tensor].storage for tensor in (*graph.outputs, *state_tensors(graph))]
-    phases = _flows(partition(units), results, config, fuse)
-    network = Network(graph, config, fuse, scope.views, phases)
+    translation = translate(graph, reasons, config, fuse)
+    check_accumulators(translation.units, config)
+    units = {
+        arrange(unit, config) if isinstance(unit, Layer) else unit: ops
+        for unit, ops in translation.units.items()
+    }
+    prove_contents(replace(translation, units=units))
+    given, results = ([v for _, v in edge] for edge in (translation.given, translation.results))
+    phases = _flows(partition(list(units)), [view.storage for view in results], config, fuse)
+    network = Network(graph, config, fuse, given, results, phases)
     dump.write("units", lambda: listing.units(network.phases, network.labels))
     return network
-
-
-def state_tensors(graph: Graph) -> list[Tensor]:
-    return [tensor for state in graph.states for tensor in (state.tensor, state.update)]
 
 
 def _flows(

@@ -21,7 +21,7 @@ def check(
     constants: bytes | bytearray | memoryview | NDArray[np.uint8],
     data_bytes: int,
     config: Config,
-) -> None:
+) -> list[int]:
     """Raise StreamError, showing the instructions at fault, unless the stream is safe.
 
     A safe stream cannot deadlock, overflow a token counter or leave a token unused. It stays
@@ -30,6 +30,8 @@ def check(
 
     It is also refused if it uses a row of a buffer that it has not written. Scratchpad and table
     bytes may be garbage by design, so a read of those is refused only if all of it is unwritten.
+
+    Returns the instructions' indices in one order that the tokens allow.
     """
     try:
         order = happens_before(instructions, config)
@@ -43,3 +45,4 @@ def check(
     except Unsafe as unsafe:
         shown = (f"\n{n:7}: {disassemble(instructions[n])}" for n in unsafe.indices)
         raise StreamError(f"unsafe stream: {unsafe.reason}{''.join(shown)}") from None
+    return order.sequence

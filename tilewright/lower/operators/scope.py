@@ -25,20 +25,22 @@ class Scope:
     ) -> None:
         self.config = config
         self.views: dict[Tensor, View] = {}
+        """Where each tensor first is. Once the tensor is complete, this never changes."""
         self.reserved: dict[Tensor, View] = {}
         """Places inside a larger tensor, where a result should be written in the first place."""
+        self.units: dict[Unit, tuple[Op, ...]] = {}
+        """In an order that they can run in, each with the operators that it serves."""
+        self.serving: tuple[Op, ...] = ()
+        """The operator being translated, after any whose layer it has joined."""
+        self._copies: dict[Tensor, View] = {}
+        """Dense copies of tensors, for the units that come after the copy."""
         self._fuse = fuse
         self._uses = Counter([*results, *(tensor for op in ops for tensor in op.inputs)])
         self._makers = {tensor: op for op in ops for tensor in op.outputs}
-        self._units: dict[Unit, None] = {}
         self._open: dict[Tensor, Layer] = {}
 
-    @property
-    def units(self) -> list[Unit]:
-        return list(self._units)
-
     def add(self, unit: Unit) -> None:
-        self._units[unit] = None
+        self.units[unit] = self.serving
 
     def add_layer(self, layer: Layer, result: Tensor) -> None:
         """Add the one layer that computes `result`, which a later operator may then join."""
@@ -55,7 +57,7 @@ class Scope:
         return self._open.get(tensor)
 
     def withdraw(self, layer: Layer) -> None:
-        del self._units[layer]
+        self.serving = self.units.pop(layer) + self.serving
 
     def define(self, tensor: Tensor) -> View:
         """A place of its own for a tensor."""
@@ -68,10 +70,11 @@ class Scope:
         return self.views[tensor]
 
     def view(self, tensor: Tensor) -> View:
+        """The best place for the next unit to read a tensor."""
         if tensor not in self.views:
             assert tensor.data is not None, f"{tensor} is read before it is written"
             self.views[tensor] = constant(tensor.name, tensor.data.reshape(tensor.shape))
-        return self.views[tensor]
+        return self._copies.get(tensor) or self.views[tensor]
 
     def copy(self, op: Op, *moves: tuple[View, View]) -> None:
         if needed := tuple((src, dst) for src, dst in moves if src != dst and dst.nbytes):
@@ -83,9 +86,10 @@ class Scope:
         self.copy(op, (view, dense))
         return dense
 
-    def make_dense(self, tensor: Tensor) -> None:
-        if not self.view(tensor).dense:
-            self.views[tensor] = self.gather(self._makers[tensor], self.views[tensor])
+    def dense(self, tensor: Tensor) -> View:
+        if not (view := self.view(tensor)).dense:
+            self._copies[tensor] = self.gather(self._makers[tensor], view)
+        return self.view(tensor)
 
     def shaped(self, op: Op, view: View, shape: Shape) -> View:
         """A view in a shape, with its last axis packed. It is copied if it has to be."""
@@ -99,8 +103,7 @@ class Scope:
         view = self.view(tensor)
         result = self.shaped(op, view, shape)
         if result.storage is not view.storage:
-            # Later readers use the copy too.
-            self.views[tensor] = self.shaped(op, result, tensor.shape)
+            self._copies[tensor] = self.shaped(op, result, tensor.shape)
         return result
 
     def write(self, tensor: Tensor, shape: Shape) -> View:
