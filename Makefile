@@ -17,7 +17,8 @@ export OPENBLAS_NUM_THREADS ?= 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check lint test-slow docs dist lock clean
-.PHONY: bench bench-timing bench-tune bench-explore regress formal mutation networks resnet18
+.PHONY: bench bench-timing bench-tune bench-explore formal mutation networks resnet18
+.PHONY: regress regress-graphs regress-streams
 .PHONY: synth check-estimate bitstream-config bitstream
 
 demo: $(INSTALLED)
@@ -55,7 +56,12 @@ bench-tune: $(INSTALLED)
 bench-explore: $(INSTALLED)
 	$(BIN)/python -m benchmarks.explorer
 
-regress: $(INSTALLED)
+regress: regress-graphs regress-streams
+
+regress-graphs: $(INSTALLED)
+	$(BIN)/python -m verification.graphs --graphs 20000
+
+regress-streams: $(INSTALLED)
 	$(BIN)/python -m tilewright.sim.regress --units --all-bins \
 		--streams 10000 --spec-every 10 --cocotb-every 400
 

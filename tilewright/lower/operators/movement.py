@@ -79,14 +79,19 @@ def reserve_parts(ops: Sequence[Op], scope: Scope) -> None:
                 scope.reserved.setdefault(tensor, part)
 
 
+def _missing(op: Op, whole: View, scope: Scope) -> list[tuple[View, View]]:
+    """A move for each part that was not written in place."""
+    parts = _parts(op, whole)
+    return [(scope.view(tensor), part) for tensor, part in parts if scope.views.get(tensor) != part]
+
+
 def concatenate(op: Op, scope: Scope) -> None:
-    parts = _parts(op, scope.target(op.output))
-    scope.copy(op, *((scope.view(tensor), part) for tensor, part in parts))
+    scope.copy(op, *_missing(op, scope.target(op.output), scope))
 
 
 def pad(op: Op, scope: Scope) -> None:
     rest = scope.target(op.output)
-    moves = [(scope.view(tensor), part) for tensor, part in _parts(op, rest)]
+    moves = _missing(op, rest, scope)
     longest = min(op.output.shape[-1], _FILL_BYTES)
     run = constant("padding", np.full(longest, op.attrs["value"], op.output.dtype))
     for axis, (before, after) in enumerate(op.attrs["paddings"]):

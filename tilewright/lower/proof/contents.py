@@ -15,6 +15,7 @@ import numpy as np
 from tilewright import host
 from tilewright.ir import Array, Op, Tensor
 from tilewright.lower.operators import Translation
+from tilewright.lower.operators.routine import Routine
 from tilewright.lower.placement import MOVES
 from tilewright.lower.proof.shadow import WrongProgram, counted_weights, through, title
 from tilewright.lower.units import Copy, Layer, Unit
@@ -46,7 +47,14 @@ class _Numbers:
         members[self.array - self._bounds.start] = True
         return members
 
+    def equals(self, found: Array) -> bool:
+        return found.size == self.array.size and np.array_equal(
+            found, self.array.reshape(found.shape)
+        )
+
     def includes(self, found: Array) -> bool:
+        if not self.span and self.equals(found):
+            return True
         if found.min() < self._bounds.start or found.max() >= self._bounds.stop:
             return False
         return bool(self.span or self._members[found - self._bounds.start].all())
@@ -128,14 +136,14 @@ class _Proof:
         who = title(unit.ops[0])
         if isinstance(unit, Layer):
             self._layer(unit, ops, who)
-        elif isinstance(unit, Copy) and unit.moves:
+        elif isinstance(unit, Copy) and not isinstance(unit, Routine):
             for src, dst in unit.moves:
                 self._copy(src, dst, who)
         else:
             # The host and plug-ins' kernels take and give whole tensors. Only the host has its own
             # copy of the constants.
             (op,) = ops
-            inputs = [t for t in op.inputs if t.data is None or isinstance(unit, Copy)]
+            inputs = [t for t in op.inputs if t.data is None or isinstance(unit, Routine)]
             for view, tensor in zip(unit.reads, inputs, strict=True):
                 self.expect(view, tensor, f"an input of {who}")
             for view, tensor in zip(unit.writes, op.outputs, strict=True):
@@ -173,11 +181,12 @@ class _Proof:
                 self._whole[view.storage] = numbers
                 return
             promised = self._unwritten(home, who)
-            np.negative(numbers.array.reshape(promised.shape), out=promised)
+            promised[...] = -numbers.array.reshape(promised.shape)
         entries = through(self._open(view.storage, who), view)
         if entries.max(initial=-1) >= 0:
             raise WrongProgram(f"{who} writes outside {tensor.name!r}, or writes a byte twice")
-        np.negative(entries, out=entries)
+        # Not np.negative in place, which NumPy 2.4 gets wrong for some strides.
+        entries *= -1
 
     def _copy(self, src: View, dst: View, who: str) -> None:
         entries = self._unwritten(dst, who)
@@ -220,8 +229,7 @@ class _Proof:
         numbers = self._numbers(tensor)
         if view.whole and self._whole.get(view.storage) is numbers:
             return
-        found = through(self._held(view.storage), view)
-        if found.size != tensor.nbytes or (found != numbers.array.reshape(found.shape)).any():
+        if not numbers.equals(through(self._held(view.storage), view)):
             raise WrongProgram(f"{what} is not {tensor.name!r} where the program looks for it")
         if view.whole and view.storage in self._partly:
             del self._partly[view.storage]

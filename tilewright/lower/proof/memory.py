@@ -6,18 +6,20 @@ instructions, as the runtime and the hardware take them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
 from tilewright.ir import Array, Tensor, dense_strides
 from tilewright.isa.formats import Fill, Instruction, Load, Segment, Store
 from tilewright.lower.network import Network
+from tilewright.lower.operators.routine import Routine
 from tilewright.lower.proof.shadow import WrongProgram, counted_weights, strided, through, title
-from tilewright.lower.units import Copy, HostCall, Layer, Unit
+from tilewright.lower.units import HostCall, Layer, Unit
 from tilewright.lower.views import Storage, View
 from tilewright.runtime.program import HostStep, Program
 
-_DATA = Segment.DATA
+_TRANSFERS = Load, Store, Fill
 
 Trace = Sequence[tuple[Instruction, Unit]]
 """A stream's instructions in an order that its tokens allow, each with the unit that it serves.
@@ -87,13 +89,11 @@ class _Memory:
         return strided(self._shadow, at.offset, tensor.shape, strides, tensor.dtype.itemsize)
 
     def stream(self, trace: Trace) -> None:
-        ends: dict[Unit, tuple[list[Storage], list[Storage]]] = {}
+        describe = cache(_describe)
         for i, unit in trace:
-            if not (isinstance(i, Store) or (isinstance(i, Load | Fill) and i.segment == _DATA)):
+            if not isinstance(i, _TRANSFERS) or getattr(i, "segment", None) == Segment.CONST:
                 continue
-            if unit not in ends:
-                ends[unit] = _storages(unit)
-            (reads, writes), who = ends[unit], title(unit.ops[0])
+            who, reads, writes = describe(unit)
             if isinstance(i, Fill):
                 self._fill(i, unit, reads, who)
                 continue
@@ -111,12 +111,12 @@ class _Memory:
         start, stop = i.beat * bus, (i.beat + i.rows * i.beats) * bus
         storage = self._around(start, stop, reads, who)
         entries = self._shadow[start:stop]
-        if isinstance(unit, Layer) and (entries != self._tags[storage]).any():
+        parts = counted_weights(unit) if isinstance(unit, Layer) else []
+        if parts and parts[0].storage is storage and (entries != self._tags[storage]).any():
             counts = np.zeros(storage.size, np.bool_)
-            for part in counted_weights(unit):
+            for part in parts:
                 through(counts, part)[...] = True
-            if storage is getattr(unit.reduction.weights, "storage", None):
-                entries = entries[counts[start - self._offsets[storage] :][: len(entries)]]
+            entries = entries[counts[start - self._offsets[storage] :][: len(entries)]]
         self._require(entries, storage, who)
 
     def _around(self, start: int, stop: int, storages: Iterable[Storage], who: str) -> Storage:
@@ -134,10 +134,11 @@ class _Memory:
             raise WrongProgram(f"{who} reads {storage.name!r} from bytes that {other}")
 
 
-def _storages(unit: Unit) -> tuple[list[Storage], list[Storage]]:
-    """Those that a unit may load, and those that it may store."""
+def _describe(unit: Unit) -> tuple[str, list[Storage], list[Storage]]:
+    """A unit's name, the storages that it may load, and those that it may store."""
     reads, writes = (
         list(dict.fromkeys(view.storage for view in views)) for views in (unit.reads, unit.writes)
     )
-    # A plug-in's kernel may read back what it has stored.
-    return reads + writes if isinstance(unit, Copy) and not unit.moves else reads, writes
+    if isinstance(unit, Routine):
+        reads += writes  # A plug-in's kernel may read back what it has stored.
+    return title(unit.ops[0]), reads, writes

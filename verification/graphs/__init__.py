@@ -1,0 +1,1 @@
+"""Random whole graphs, held against LiteRT and onnxruntime."""
