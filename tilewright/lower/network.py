@@ -85,7 +85,7 @@ def make_network(graph: Graph, config: Config, fuse: bool = True) -> Network:
     }
     prove_contents(replace(translation, units=units))
     given, results = ([v for _, v in edge] for edge in (translation.given, translation.results))
-    phases = _flows(partition(list(units)), [view.storage for view in results], config, fuse)
+    phases = _flows(partition(units), [view.storage for view in results], config, fuse)
     network = Network(graph, config, fuse, given, results, phases)
     dump.write("units", lambda: listing.units(network.phases, network.labels))
     return network

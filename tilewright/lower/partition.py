@@ -1,7 +1,7 @@
 """Sorting units into host phases and accelerator streams, with the fewest changes of side."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from tilewright.lower.units import Copy, HostCall, Layer, Unit
 from tilewright.lower.views import Storage
@@ -9,7 +9,7 @@ from tilewright.lower.views import Storage
 Phase = HostCall | list[Layer | Copy]
 
 
-def partition(units: Sequence[Unit]) -> list[Phase]:
+def partition(units: Iterable[Unit]) -> list[Phase]:
     """Each unit joins the earliest phase of its side that comes after all that it reads.
 
     No order does with fewer streams, since every change of side lies on a chain of dependences.

@@ -107,7 +107,7 @@ class _Proof:
     def __init__(self, translation: Translation) -> None:
         self._homes: Mapping[Tensor, View] = translation.homes
         total = _FIRST_NUMBER + sum(tensor.nbytes for tensor in translation.homes)
-        self._type = np.int32 if total < 1 << 31 else np.int64
+        self._type = np.dtype(np.int32 if total < 1 << 31 else np.int64)
         self._next = _FIRST_NUMBER
         self._whole: dict[Tensor | Storage, _Numbers] = {}
         """What each tensor is, and what each storage holds that nothing may write any more."""
