@@ -128,6 +128,13 @@ def channels_that_silu_closes(net):
 
 
 @sound
+def channels_that_gelu_closes(net):
+    y = pointwise(net, image(net), [1] * 12, np.linspace(1, -6, 12))
+    exact, near = net.Erf(net.Div(y, 2**0.5)), net.Tanh(net.Mul(y, 0.85))
+    return [net.Mul(net.Mul(y, 0.5), net.Add(each, 1.0)) for each in (exact, near)]
+
+
+@sound
 def zero_and_constant_channels(net):
     return pointwise(net, image(net), [1, 1, 0, 0, 1e-7, 1e-5, 0], [0, 0, 0, 2, 0, 0.5, 0.002])
 
@@ -251,6 +258,17 @@ def difference_of_large_numbers(net):
 @ruined
 def signal_on_an_offset(net):
     return pointwise(net, image(net), [1] * 4, 2000, name="culprit")
+
+
+@ruined
+def norm_of_an_offset(net):
+    y = pointwise(net, image(net), [1] * 4, 400, name="culprit")
+    return net.InstanceNormalization(y, np.ones(4), np.zeros(4))
+
+
+@ruined
+def softmax_beside_a_huge_logit(net):
+    return net.Softmax(pointwise(net, image(net), [1] * 4, [0, 0, 0, -900], name="culprit"), axis=1)
 
 
 @ruined

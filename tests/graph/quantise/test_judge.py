@@ -62,6 +62,11 @@ def test_an_input_of_uneven_features_is_blamed(tmp_path):
     assert "reads input 'x', which has" in loss and "slices 1 to 3 of axis 2" in loss
 
 
+def test_a_layer_in_float_is_not_blamed_for_what_it_magnifies(tmp_path):
+    (loss,) = judged(RUINED["softmax_beside_a_huge_logit"], tmp_path)[-1].losses()
+    assert "lost at layer 'culprit'" in loss and "shows at layer 'softmax" in loss
+
+
 def test_only_the_lost_output_is_named(tmp_path):
     def build(net):
         lost = net.Neg(RUINED["signal_on_an_offset"](net), name="far")

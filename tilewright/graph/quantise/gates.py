@@ -14,7 +14,7 @@ from tilewright.graph.quantise import kinds
 from tilewright.ir import Array, Graph, Op, Tensor
 
 _SQUASHING = {"SOFTMAX", "LOGISTIC", "EXP", "LSTM_CELL", "GRU_CELL"}
-_SQUASHING |= {"Sigmoid", "HardSigmoid", "Softplus"}
+_SQUASHING |= {"Sigmoid", "HardSigmoid", "Softplus", "Erf"}
 _RECTIFYING = {"RELU", "RELU6", "RELU_0_TO_1", "LEAKY_RELU", "PRELU", "GELU", "HARD_SWISH", "ELU"}
 _RECTIFYING |= {"Relu", "LeakyRelu", "ThresholdedRelu", "Mish", "Swish"}
 _MOVING = (kinds.SELECTING - {"MAXIMUM", "MINIMUM"}) | {"GATHER", "TILE", "MIRROR_PAD"}
@@ -33,11 +33,18 @@ class Gates:
     """Watches the operators between some tensors and the weights before them."""
 
     def __init__(self, graph: Graph, tensors: Iterable[Tensor]) -> None:
+        # 1 + tanh is a sigmoid, and is how GELU is often spelt.
+        tangents = {op.output for op in graph.ops if _function(op) in ("TANH", "Tanh")}
+        self._squashing = {
+            op
+            for op in graph.ops
+            if _function(op) in _SQUASHING or (op.kind == "ADD" and tangents & {*op.inputs})
+        }
         needed, self._ops = set(tensors), []
         for op in reversed(graph.ops):
             if not needed.isdisjoint(op.outputs) and kinds.is_real(op.outputs[0]):
                 self._ops.append(op)
-                if not (op.kind in kinds.PRODUCTS or _squashes(op) or _rectifies(op)):
+                if not (op.kind in kinds.PRODUCTS or op in self._squashing or _rectifies(op)):
                     needed.update(op.inputs)
         self._ops.reverse()
         self._peaks = {op.outputs[0]: 0.0 for op in self._ops}
@@ -71,7 +78,7 @@ class Gates:
     def _gate(self, op: Op, gates: Mapping[Tensor, Gate]) -> Gate | None:
         y = op.outputs[0]
         peak = np.array(self._peaks[y], np.float32)
-        if _squashes(op):
+        if op in self._squashing:
             return Gate(np.array(1, np.float32), np.minimum(peak, 1))
         if _rectifies(op):
             return Gate(self._offs[y] / self._samples, peak)
@@ -89,14 +96,14 @@ class Gates:
         return Gate(off, np.minimum(full, peak))
 
 
-def _squashes(op: Op) -> bool:
-    return op.attrs.get("function", op.kind) in _SQUASHING
+def _function(op: Op) -> object:
+    return op.attrs["function"] if op.kind == "FUNCTION" else op.kind
 
 
 def _rectifies(op: Op) -> bool:
     clamp = op.attrs.get("activation")
     from_zero = isinstance(clamp, tuple) and clamp[0] == 0 and len(op.outputs) == 1
-    return from_zero or op.attrs.get("function", op.kind) in _RECTIFYING
+    return from_zero or _function(op) in _RECTIFYING
 
 
 def _moved(op: Op, gates: Mapping[Tensor, Gate]) -> Gate | None:

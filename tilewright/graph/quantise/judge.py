@@ -214,6 +214,9 @@ class Judgement:
                 break
             path.append((before, source))
         _, at, source = max(falls, key=lambda fall: fall[0])
+        if source and not at.quant and self.origin(source) != self.origin(at):
+            # A layer in float rounds nothing, but a norm or a softmax magnifies an error.
+            return f"{self._place(source, None)}, and it shows at {self.origin(at)}"
         return self._place(at, source)
 
     def _place(self, tensor: Tensor, source: Tensor | None) -> str:
@@ -222,10 +225,7 @@ class Judgement:
             place += f", in steps of {tensor.quant.scale:.3g}"
             for reader in readers(self._quantised)[tensor]:
                 if reader and reader.kind == "CONCATENATION":
-                    return (
-                        f"{place} that it shares with the rest of {self.origin(reader.output)}. "
-                        "Keep values of different sizes in separate tensors"
-                    )
+                    return f"{place} that it shares with the rest of {self.origin(reader.output)}"
         if source is None or self.origin(source) == self.origin(tensor):
             return place
         place += f". It reads {self.origin(source)}"
