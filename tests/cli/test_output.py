@@ -55,3 +55,9 @@ def test_progress_that_cannot_be_shown_does_not_stop_the_work(classifier, tmp_pa
     flags = "--config", "tiny", "--jobs", "1", "-o", tmp_path / "s.csv"
     done = shell(redirection, "sweep", classifier.path, *flags, stdout=subprocess.PIPE)
     assert (done.returncode, done.stdout.startswith("model")) == (0, True)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(classifier, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = shell("", "compile", classifier.path, "-o", tmp_path / "é.twb", stdout=subprocess.PIPE)
+    assert (done.returncode, "\\xe9.twb" in done.stdout) == (0, True)

@@ -35,7 +35,10 @@ class _Forgiving:
         with self._watched():
             if self._stream is None:
                 raise OSError(errno.EBADF, "it is closed")
-            self._stream.write(text)
+            try:
+                self._stream.write(text)
+            except UnicodeEncodeError:
+                self._stream.write(text.encode("ascii", "backslashreplace").decode())
         return len(text)
 
     def flush(self) -> None:
