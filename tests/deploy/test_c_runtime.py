@@ -29,11 +29,11 @@ ARM = "arm-linux-gnueabihf-"
 DAMAGED, VERSION, OPERATOR, HARDWARE, ARGUMENT, FAULT, TIMEOUT, DEVICE = range(1, 9)
 
 
-def call(*command, status=0, **more):
+def call(*command, status=0, complaints=False, **more):
     need(command[0])
     done = subprocess.run(command, capture_output=True, timeout=3000, **more)
     assert done.returncode == status, done.stderr.decode()[-4000:]
-    return (done.stderr if status else done.stdout).decode()
+    return (done.stderr if status or complaints else done.stdout).decode()
 
 
 def export(folder, *make):
@@ -97,10 +97,10 @@ def variant(sample, path, content):
     return bundles.Sample(path, sample.calls, sample.expected)
 
 
-def run_example(program, sample, folder, device="model"):
+def run_example(program, sample, folder, device="model", **more):
     ((x,), (y,)) = sample.calls[0], sample.expected[0]
     x.tofile(folder / "x")
-    printed = call(*program, sample.path, device, folder / "x", folder / "y")
+    printed = call(*program, sample.path, device, folder / "x", folder / "y", **more)
     sample.check(0, [read_like((folder / "y").read_bytes(), y)])
     return printed
 
@@ -132,6 +132,11 @@ def test_what_the_quantiser_writes(driver, tmp_path, suffix):
     drive([driver], "model", samples, tmp_path)
 
 
+def test_inspect_agrees_that_c_runs_it(calibrated, capsys):
+    assert main(["inspect", str(calibrated.path)]) == 0
+    assert "Runs from Python, C and Java" in capsys.readouterr().out
+
+
 def test_a_real_float_model_once_calibrated(sanitised, models, tmp_path):
     pixels = np.random.default_rng(0).uniform(0, 255, (5, 1, 32, 32, 3)).astype(np.float32)
     source, bundle = models / "float/tiny_resnet8_f32.tflite", tmp_path / "net.twb"
@@ -141,7 +146,7 @@ def test_a_real_float_model_once_calibrated(sanitised, models, tmp_path):
     run_example([sanitised / "example"], sample, tmp_path)
 
 
-def test_export_repeats_a_bundles_warnings_and_c_still_runs_it(driver, tmp_path, capsys):
+def test_export_c_and_java_repeat_a_bundles_warnings(sanitised, java, calibrated, tmp_path, capsys):
     net, bundle = OnnxWriter(), tmp_path / "net.twb"
     path, (x,) = net.save(tmp_path / "net.onnx", RUINED["uneven_channels"](net)), net.calibration()
     with pytest.warns(tilewright.TilewrightWarning) as heard:
@@ -151,7 +156,12 @@ def test_export_repeats_a_bundles_warnings_and_c_still_runs_it(driver, tmp_path,
         sample = bundles.Sample(bundle, [[x[0]]], [model.run(x[0]).outputs])
     assert main(["export-c", str(bundle), "-o", str(tmp_path / "app")]) == 0
     assert f"warning: {heard[0].message}\n" in capsys.readouterr().err
-    drive([driver], "model", [sample], tmp_path)
+    for example in [sanitised / "example"], [*java, "Example"]:
+        loud, quiet = (
+            run_example(example, each, tmp_path, complaints=True) for each in (sample, calibrated)
+        )
+        assert f"warning: {heard[0].message}\n" in loud
+        assert "warning" not in quiet
 
 
 def test_export_gives_the_position_of_each_name_in_a_signature(driver, tmp_path, capsys):

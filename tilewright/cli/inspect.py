@@ -9,8 +9,8 @@ from tilewright.config import PRESETS, Config
 from tilewright.graph import is_float
 from tilewright.ir import Graph, Op, Tensor
 from tilewright.isa.registers import identity
+from tilewright.runtime import c
 from tilewright.runtime.bundle import is_bundle
-from tilewright.runtime.bundle.routines import unsupported_in_c
 from tilewright.runtime.inputs import input_ports, output_ports
 from tilewright.runtime.program import Program
 
@@ -52,7 +52,7 @@ def _bundle(program: Program) -> list[str]:
         [str(index), short(layer.name), "+".join(layer.ops), layer.where, f"{layer.macs:,}"]
         for index, layer in enumerate(program.layers)
     )
-    lacking = unsupported_in_c(program)
+    lacking = c.lacking(program)
     return [
         *_interface(program),
         "",

@@ -9,7 +9,6 @@ from tilewright import host
 from tilewright.host import normalise, numerics
 from tilewright.ir import Op, Tensor
 from tilewright.runtime.bundle.format import Routine
-from tilewright.runtime.program import HostStep, Program
 
 _BY_TABLE = frozenset({*host.UNARY, "DEQUANTIZE", "CAST", "LOOKUP", "DECODE"})
 _ROUNDINGS = {"QUANTIZE": Routine.QUANTISE, "QUANTIZE_LINEAR": Routine.QUANTISE_EVEN}
@@ -17,7 +16,7 @@ _SEARCHES = {"ARG_MAX": Routine.ARG_MAX, "ARG_MIN": Routine.ARG_MIN}
 
 
 def routine(op: Op) -> tuple[Routine, bytes]:
-    """The routine and its parameters; NONE if only Python can run the operator."""
+    """The routine and its parameters; NONE if the operator has none."""
     x, y = op.inputs[0], op.outputs[0]
     if op.kind == "TRANSPOSE":
         return Routine.TRANSPOSE, np.array(op.attrs["perm"], "<u4").tobytes()
@@ -35,12 +34,6 @@ def routine(op: Op) -> tuple[Routine, bytes]:
         quant = numerics.quant(y)
         return _ROUNDINGS[op.kind], struct.pack("<fi", quant.scale, quant.zero)
     return Routine.NONE, b""
-
-
-def unsupported_in_c(program: Program) -> list[str]:
-    """The source model's names of the host operators that have no routine."""
-    ops = (step.op for step in program.steps if isinstance(step, HostStep))
-    return sorted({op.origin or op.kind for op in ops if routine(op)[0] == Routine.NONE})
 
 
 def _is_byte(tensor: Tensor) -> bool:

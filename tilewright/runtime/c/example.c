@@ -37,9 +37,24 @@ static void write_file(const char *path, tw_output content) {
     require(file && fwrite(content.data, content.bytes, 1, file) && !fclose(file), path, NULL);
 }
 
+/* A bundle's text must not steer the terminal. */
+static void show(FILE *file, const char *text, size_t bytes) {
+    for (size_t n = 0; n < bytes; n++) putc((unsigned char)text[n] < ' ' ? '?' : text[n], file);
+}
+
+static void warn(const char *lines) {
+    while (*lines) {
+        const size_t bytes = strcspn(lines, "\n");
+        fputs("warning: ", stderr);
+        show(stderr, lines, bytes);
+        putc('\n', stderr);
+        lines += bytes + (lines[bytes] != 0);
+    }
+}
+
 static void describe(const char *role, tw_tensor tensor) {
     printf("%s ", role);
-    for (const char *c = tensor.name; *c; c++) putchar((unsigned char)*c < ' ' ? '?' : *c);
+    show(stdout, tensor.name, strlen(tensor.name));
     printf(": %s[", tensor.type_name);
     for (uint32_t axis = 0; axis < tensor.rank; axis++)
         printf("%s%lu", axis ? ", " : "", (unsigned long)tensor.shape[axis]);
@@ -72,6 +87,7 @@ int main(int argc, char **argv) {
     const tw_input bundle = read_file(argv[1]);
     tw_model model;
     require(!tw_open(&model, bundle.data, bundle.bytes), argv[1], tw_error(&model));
+    warn(tw_warnings(&model));
     for (size_t n = 0; n < tw_input_count(&model); n++)
         describe("input", tw_input_tensor(&model, n));
     for (size_t n = 0; n < tw_output_count(&model); n++)

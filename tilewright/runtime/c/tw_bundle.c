@@ -193,6 +193,10 @@ static tw_result check_header(tw_model *model, const uint8_t *bundle, size_t byt
     model->bundle_bytes = wanted;
     if (!read_record(model, header[TW_HEADER_ROOT], model->root, TW_ROOT_WORDS))
         return malformed(model, "offset", header[TW_HEADER_ROOT]);
+    /* Only a bundle with warnings has a word after the root's usual ones. */
+    uint32_t warnings = tw_word(list_at(model, header[TW_HEADER_ROOT]), TW_ROOT_WORDS);
+    if (warnings && !(model->warnings = text_at(model, warnings)))
+        return malformed(model, "offset", warnings);
     return TW_OK;
 }
 
@@ -267,6 +271,8 @@ tw_result tw_open(tw_model *model, const void *bundle, size_t bytes) {
     if (result) memset(model, 0, offsetof(tw_model, error));
     return result;
 }
+
+const char *tw_warnings(const tw_model *model) { return model->warnings ? model->warnings : ""; }
 
 size_t tw_arena_bytes(const tw_model *model) { return (size_t)arena_bytes(model); }
 

@@ -79,6 +79,7 @@ typedef struct tw_output {
 /* Its fields are private. It holds no resources, so there is nothing to close. */
 typedef struct tw_model {
     const uint8_t *bundle, *constants;
+    const char *warnings;
     uint32_t bundle_bytes, const_bytes, state_bytes, root[TW_ROOT_WORDS];
     uint8_t *data;
     tw_board board;
@@ -89,6 +90,9 @@ typedef struct tw_model {
 
 /* Check a bundle. It is read in place, at any alignment, so it must stay as it is. */
 tw_result tw_open(tw_model *model, const void *bundle, size_t bytes);
+
+/* Why the bundle's answers may be poor, or "": UTF-8, one warning a line. Show it to the user. */
+const char *tw_warnings(const tw_model *model);
 
 /* The least that tw_load needs: a multiple of TW_ARENA_ALIGNMENT, and 0 if tw_open failed. */
 size_t tw_arena_bytes(const tw_model *model);

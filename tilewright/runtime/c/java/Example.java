@@ -26,6 +26,7 @@ public final class Example {
             throw new IllegalArgumentException(USAGE);
         }
         try (Model model = new Model(Path.of(arguments[0]), arguments[1])) {
+            model.warnings().forEach(text -> System.err.println("warning: " + text));
             model.inputs().forEach(tensor -> System.out.println("input " + tensor));
             model.outputs().forEach(tensor -> System.out.println("output " + tensor));
             byte[][] inputs = new byte[model.inputs().size()][];

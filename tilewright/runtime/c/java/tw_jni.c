@@ -126,6 +126,15 @@ METHOD(void, run)(JNIEnv *env, jclass type, jlong handle, jobjectArray inputs,
     if (error) fail(env, error);
 }
 
+METHOD(jbyteArray, warnings)(JNIEnv *env, jclass type, jlong handle) {
+    (void)type;
+    const char *text = tw_warnings(&from(handle)->model);
+    const jsize length = (jsize)strlen(text);
+    jbyteArray bytes = (*env)->NewByteArray(env, length);
+    if (bytes) (*env)->SetByteArrayRegion(env, bytes, 0, length, (const jbyte *)text);
+    return bytes;
+}
+
 METHOD(void, reset)(JNIEnv *env, jclass type, jlong handle) {
     (void)env, (void)type;
     tw_reset(&from(handle)->model);

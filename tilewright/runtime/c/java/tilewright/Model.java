@@ -52,6 +52,11 @@ public final class Model implements AutoCloseable {
         return outputs;
     }
 
+    /** Why the bundle's answers may be poor. Show them to the user. */
+    public synchronized List<String> warnings() {
+        return new String(warnings(alive()), StandardCharsets.UTF_8).lines().toList();
+    }
+
     /** One inference. Tensors are in the model's order: dense, little-endian, last axis fastest. */
     public synchronized byte[][] run(byte[]... values) {
         if (values.length != inputs.size()) {
@@ -113,6 +118,8 @@ public final class Model implements AutoCloseable {
     private static native Tensor describe(long handle, boolean output, int index);
 
     private static native void run(long handle, byte[][] inputs, byte[][] outputs);
+
+    private static native byte[] warnings(long handle);
 
     private static native void reset(long handle);
 
