@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tilewright.arguments import as_array
 from tilewright.config import Config
 from tilewright.errors import StreamError
 from tilewright.host.numerics import fixed_point
@@ -63,7 +64,7 @@ def window(outputs: Shape, x: Buffer, stride: object, padding: object, zero: int
         "y_step": strides[0] * dy if rows > 1 else 0,
         "x_step": strides[1] * dx,
         "unsigned": x.dtype == np.uint8,
-        "src_zero": int(stored("zero", zero, x.dtype)) % 256,
+        "src_zero": one_stored("zero", zero, x.dtype) % 256,
     }
 
 
@@ -76,10 +77,16 @@ def micro_ops(uops: Offsets, longest: int) -> list[Shape]:
 
 def stored(what: str, values: ArrayLike, dtype: "DType | type[np.integer[Any]]") -> Ints:
     """Whole numbers that are known to fit a type."""
-    array, limits = np.asarray(values), np.iinfo(dtype)
+    array, limits = as_array(what, values), np.iinfo(dtype)
     if array.dtype.kind not in "iu" or array.min() < limits.min or array.max() > limits.max:
         raise StreamError(f"{what} must be whole numbers from {limits.min} to {limits.max}")
     return array.astype(np.int64)
+
+
+def one_stored(what: str, value: ArrayLike, dtype: "DType | type[np.integer[Any]]") -> int:
+    array = stored(what, value, dtype)
+    require(array.size == 1, f"{what} has {array.size} values; give one whole number")
+    return int(array.item())
 
 
 def weight_rows(weights: NDArray[np.int8], config: Config) -> buffers.Rows:

@@ -150,7 +150,7 @@ class KernelWriter:
             run=depth,
             weight=weights.address,
             weight_step=count * tiles if window["blocks"] > 1 else 0,
-            weight_zero=int(fields.stored("weight_zero", weight_zero, np.int8)),
+            weight_zero=fields.one_stored("weight_zero", weight_zero, np.int8),
             **window,
             **self._kernel(kernel),
         )
@@ -248,7 +248,7 @@ class KernelWriter:
             cols=cols,
             dst=dst.address,
             rounding=Rounding.TWICE if round_twice else Rounding.ONCE,
-            zero=int(fields.stored("zero", zero, dst.dtype)),
+            zero=fields.one_stored("zero", zero, dst.dtype),
             mode=mode,
             **post,
             **self._scaling(bias, scale, channels),
