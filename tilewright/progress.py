@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
 from tilewright.errors import TilewrightWarning
@@ -27,8 +28,9 @@ _collectors: ContextVar[tuple[list[str], ...]] = ContextVar("collectors", defaul
 
 
 def enable(on: bool = True) -> None:
+    """Act as a command: print warnings, and show progress unless this is a board without rich."""
     global _enabled, _printed
-    _enabled, _printed = on, set() if on else None
+    _enabled, _printed = on and find_spec("rich") is not None, set() if on else None
 
 
 def warn(text: str) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -88,7 +87,7 @@ def _execute(argv: Sequence[str]) -> int:
 
 
 def _main(argv: Sequence[str]) -> int:
-    progress.enable(importlib.util.find_spec("rich") is not None)
+    progress.enable()
     try:
         return _execute(argv)
     except TilewrightError as error:

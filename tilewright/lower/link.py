@@ -58,8 +58,8 @@ def lower(
 
 def _tuned(network: Network, tuning: Mapping[str, Result]) -> Schedules:
     if network.workload not in tuning:
-        progress.notice(
-            "warning: the tuning log has no result for this model, with these shapes and options, "
+        progress.warn(
+            "the tuning log has no result for this model, with these shapes and options, "
             "so the default schedules are used; run `tilewright tune` on it"
         )
         return {}

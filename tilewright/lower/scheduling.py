@@ -42,8 +42,8 @@ def schedule(
                 raise
             steps.append(schedule_stream(network, phase, ours))
             why = "do not go with the hand schedules" if ours else "do not fit; tune again"
-            progress.notice(
-                f"warning: the tuned schedules of {len(theirs)} layers are left out, "
+            progress.warn(
+                f"the tuned schedules of {len(theirs)} layers are left out, "
                 f"because they {why} ({error})"
             )
             theirs = {}
