@@ -44,6 +44,7 @@ CALLS = {
     "Kernel: config is 4": lambda _: kernel.Kernel(4),
     "matmul: config is 4": lambda _: kernel.matmul(A, A, config=4),
     "b is not an array": lambda _: kernel.matmul(A, [[1], []]),
+    "values is not an array": lambda _: kernel.Kernel().constant([[1], []]),
     "conv2d: .*'strides'": lambda _: kernel.conv2d(A, A, strides=2),
     "engines holds 3": lambda _: kernel.Kernel(derive_tokens=False).wait(3),
     "unregister: function is 'f'": lambda _: extend.unregister("f"),

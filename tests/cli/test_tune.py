@@ -255,15 +255,16 @@ def test_a_version_1_log_still_applies():
     assert {layer.schedule for layer in result.report.layers if layer.where != "host"} == {"tuned"}
 
 
-def test_tuned_schedules_that_do_not_fit_give_way_with_a_warning(tmp_path, capsys):
+def test_tuned_schedules_that_do_not_fit_give_way_with_a_warning(tmp_path):
     result = records(VERSION_1, "result")[-1]
     result["schedules"]["1"]["buffers"] = 4096
     log = Path(shutil.copy(VERSION_1, tmp_path))
     with log.open("a") as file:
         file.write('{"tuning":1,"kind":"result"}\n' + json.dumps(result) + "\n")
-    model = tilewright.compile(str(DEMO / "digits.tflite"), tuning=log)
+    with pytest.warns(tilewright.TilewrightWarning) as heard:
+        model = tilewright.compile(str(DEMO / "digits.tflite"), tuning=log)
     assert {layer.schedule for layer in model._program.layers} == {"default"}
-    warnings = capsys.readouterr().err
+    warnings = " ".join(str(each.message) for each in heard)
     assert "is damaged, and is skipped" in warnings
     assert "do not fit; tune again" in warnings
 

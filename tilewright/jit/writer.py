@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tilewright.arguments import as_array
 from tilewright.errors import StreamError
 from tilewright.ir import DType
 from tilewright.isa import buffers, formats
@@ -83,7 +84,7 @@ class KernelWriter:
 
     def constant(self, values: ArrayLike) -> Buffer:
         """An array in DRAM that holds these values."""
-        array = np.asarray(values)
+        array = as_array("values", values)
         require(array.size and array.dtype.kind in "iuf", "a constant must be an array of numbers")
         address = self._builder.constants.add(array.tobytes())
         place = Allocation("a constant", Space.CONST, address, array.nbytes, given=True)
@@ -178,7 +179,7 @@ class KernelWriter:
         self._operand("acc", acc, Space.ALU)
         window, offsets = self._window("alu", acc, x, uops, 2, stride, padding, zero, accumulate)
         channels, lanes = acc.shape[-1], self.config.block_out
-        require(op in _ALU_OPS, f"op is {op!r:.40}; use one of {', '.join(_ALU_OPS)}")
+        require(str(op) in _ALU_OPS, f"op is {op!r:.40}; use one of {', '.join(_ALU_OPS)}")
         require(x.shape[-1] == channels, f"x is {x}, but acc has {channels} channels")
         values, shape = fields.stored("weights", weights, np.int8), (len(offsets), channels)
         require(op != "max" or np.all(values == 1), "a maximum takes no weights")

@@ -140,7 +140,7 @@ def _records(path: Path, contents: Contents) -> Iterator[tuple[int, dict[str, An
 
 
 def _skip(path: Path, number: int, why: str) -> None:
-    progress.notice(f"warning: line {number} of the tuning log {path} {why}, and is skipped")
+    progress.warn(f"line {number} of the tuning log {path} {why}, and is skipped")
 
 
 def _add(record: dict[str, Any], hardware: Hardware, contents: Contents) -> None:

@@ -32,8 +32,8 @@ class Journal:
             raise InputError(f"{path} is not a journal of trials; move it, or choose another -o")
         damaged = [n for n, line in enumerate(lines, 1) if line.strip() and not self._take(line)]
         if damaged:
-            progress.notice(
-                f"warning: skipped {len(damaged)} torn or damaged line(s) of {path}, "
+            progress.warn(
+                f"skipped {len(damaged)} torn or damaged line(s) of {path}, "
                 f"the last at line {damaged[-1]}"
             )
 
