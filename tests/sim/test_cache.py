@@ -154,7 +154,7 @@ def test_run_survives_a_truncated_library(folder, tmp_path, monkeypatch):
     with np.load(demo / "digits.npz") as samples:
         np.save(tmp_path / "x.npy", samples["inputs"][:1])
         expected = samples["expected"][0]
-    command = [sys.executable, "-m", "tilewright", "run", demo / "digits.tflite"]
+    command = [sys.executable, "-Wdefault", "-m", "tilewright", "run", demo / "digits.tflite"]
     command += ["--input", tmp_path / "x.npy", "--output", tmp_path / "y.npz"]
     subprocess.run(command, check=True, capture_output=True)
     (library,) = folder.glob("timing-*/library.so")
@@ -162,6 +162,7 @@ def test_run_survives_a_truncated_library(folder, tmp_path, monkeypatch):
     (tmp_path / "y.npz").unlink()
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "is damaged, and is built again" in done.stderr) == (0, True)
+    assert "ResourceWarning" not in done.stderr
     (output,) = np.load(tmp_path / "y.npz").values()
     np.testing.assert_array_equal(output.ravel(), expected.ravel())
 

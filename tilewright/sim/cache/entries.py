@@ -4,6 +4,7 @@ The seal lists each file's size, time and checksum. Its own time says when the e
 and every process that uses the entry keeps a shared lock on it.
 """
 
+import atexit
 import json
 import os
 import shutil
@@ -114,3 +115,10 @@ def _keep(folder: Path, locked: BinaryIO) -> None:
         held[digest] = locked
         if len(held) > HELD_OF_A_KIND:
             held.pop(next(iter(held))).close()
+
+
+@atexit.register
+def _let_go() -> None:
+    for held in _held.values():
+        for locked in held.values():
+            locked.close()
