@@ -57,7 +57,7 @@ def test_the_definitions_cover_the_converters_and_the_schema():
     assert {n: name for name, n in vars(schema.TensorType).items() if name[0] != "_"} == TYPES
 
 
-@pytest.mark.parametrize("name", CONVERTERS)
+@pytest.mark.parametrize("name", sorted(CONVERTERS))
 def test_versions(examples, tmp_path, name):
     content, inputs, index = examples[name][0]
     model, path, definition = unpack(content), tmp_path / "net.tflite", DEFINITIONS[name]
