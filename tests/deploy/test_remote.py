@@ -234,7 +234,7 @@ def test_a_long_message_to_a_stopped_server_ends(monkeypatch):
 
 
 FREEZING = """
-import os, signal, sys
+import os, psutil, signal, sys, time
 from tilewright.cli import main
 from tilewright.remote import client, protocol
 
@@ -252,6 +252,9 @@ def reach(now):
     if now == moment:
         moment = None
         os.kill(server, signal.SIGSTOP)
+        # Until one of its threads takes the signal, the others go on answering.
+        while psutil.Process(server).status() != psutil.STATUS_STOPPED:
+            time.sleep(0.01)
         signal.alarm(then == "interrupt")
 
 client.RemoteDevice.ask = lambda self, now, *a, **k: reach(now) or ask(self, now, *a, **k)
@@ -270,6 +273,7 @@ sys.exit(main(sys.argv[4:]))
         ("free", "wait", 0, ""),
         ("close", "wait", 0, ""),
         ("execute", "interrupt", 130, ""),
+        ("free", "interrupt", 130, ""),
     ],
 )
 def test_a_frozen_server(server, classifier, tmp_path, moment, then, status, message):

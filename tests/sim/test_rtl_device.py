@@ -109,7 +109,7 @@ def test_bad_options_name_the_fix():
 def test_an_edit_to_the_hardware_is_never_simulated_stale(tmp_path, monkeypatch):
     package = tmp_path / "tilewright"
     (package / "hw").mkdir(parents=True)
-    (package / "__init__.py").touch()
+    (package / "__init__.py").write_text("class TilewrightError(Exception): ...")
     (package / "config.py").write_text("Config = dict")
     monkeypatch.setattr(verilate, "PACKAGE", package)
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))

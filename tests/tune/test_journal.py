@@ -1,6 +1,6 @@
 import pytest
 
-from tilewright.errors import InputError
+from tilewright.errors import InputError, TilewrightWarning
 from tilewright.tune.designs.journal import Journal
 from tilewright.tune.designs.trial import Figures
 
@@ -16,6 +16,7 @@ def test_version_1_opens(tmp_path):
     assert Journal(tmp_path / "j").get({"a": 1, "b": 2}) == Figures(7, 2, 9, 5, 4, 3, 1, "ab")
 
 
+@pytest.mark.filterwarnings("ignore:skipped 1 torn")
 def test_a_cut_at_any_byte_loses_only_that_line(tmp_path):
     path = tmp_path / "j"
     for cut in range(0, 2 * len(VERSION_1), 7):
@@ -31,10 +32,10 @@ def test_a_cut_at_any_byte_loses_only_that_line(tmp_path):
     ["[" * 10**5, "null", VERSION_1.replace(": 7", ': "7"'), VERSION_1.replace('e": 2', 'e": 0')],
     ids=["deep", "null", "text", "zero"],
 )
-def test_a_damaged_line_is_skipped_with_a_warning(tmp_path, capsys, line):
+def test_a_damaged_line_is_skipped_with_a_warning(tmp_path, line):
     (tmp_path / "j").write_text(VERSION_1.replace('"a"', '"c"') + line)
-    assert Journal(tmp_path / "j").get({"a": 1, "b": 2}) is None
-    assert "at line 2" in capsys.readouterr().err
+    with pytest.warns(TilewrightWarning, match="at line 2"):
+        assert Journal(tmp_path / "j").get({"a": 1, "b": 2}) is None
 
 
 @pytest.mark.parametrize(
