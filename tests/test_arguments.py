@@ -18,12 +18,11 @@ CALLS = {
     "model is b'x', of type bytes; pass a string or a path": lambda _: tilewright.compile(b"x"),
     "model is <_io.BytesIO": lambda _: tilewright.compile(io.BytesIO()),
     "config is {}.*a Config": lambda _: tilewright.compile(PATH, {}),
-    r"input_shapes is \(1, 8\).*like \[\[1, 8\]\]": lambda _: tilewright.compile(
-        PATH, input_shapes=(1, 8)
+    r"input_shapes is \(8,\).*like \[\[1, 8\]\]": lambda _: tilewright.compile(
+        PATH, input_shapes=(8,)
     ),
-    "input_shapes is {'x': 3}": lambda _: tilewright.compile(PATH, input_shapes={"x": 3}),
+    "input_shapes is {'image': 3}": lambda _: tilewright.compile(PATH, input_shapes={"image": 3}),
     "min_snr is '20'.*a number": lambda _: tilewright.compile(PATH, min_snr="20"),
-    "fuse is 'no'.*True or False": lambda _: tilewright.compile(PATH, fuse="no"),
     "tuning is True": lambda _: tilewright.compile(PATH, tuning=True),
     "dump_ir is 1": lambda _: tilewright.compile(PATH, dump_ir=1),
     "'calib'; it takes .*calibration=": lambda _: tilewright.compile(PATH, calib=X),
@@ -32,7 +31,7 @@ CALLS = {
     "save: missing .*'path'": lambda model: model.save(),
     "reset: too many": lambda model: model.reset(1),
     r"run: backend is \['rtl'\]": lambda model: model.run(X, backend=["rtl"]),
-    "submit: dram_latency is 1.5": lambda model: model.submit(X, dram_latency=1.5),
+    r"submit: dram_latency is \[8\]": lambda model: model.submit(X, dram_latency=[8]),
     "no input named 'bakend'": lambda model: model.run(X, bakend="rtl"),
     "is not an array": lambda model: model.run([[1], []]),
     "spec is None": lambda _: tilewright.open_device(None),
@@ -46,7 +45,7 @@ CALLS = {
     "b is not an array": lambda _: kernel.matmul(A, [[1], []]),
     "values is not an array": lambda _: kernel.Kernel().constant([[1], []]),
     "conv2d: .*'strides'": lambda _: kernel.conv2d(A, A, strides=2),
-    "engines holds 3": lambda _: kernel.Kernel(derive_tokens=False).wait(3),
+    r"engines holds \['load'\]": lambda _: kernel.Kernel(derive_tokens=False).wait(["load"]),
     "unregister: function is 'f'": lambda _: extend.unregister("f"),
     "lowering: too many": lambda _: extend.lowering("ADD", "MUL"),
     "compare: config is 'tiny'": lambda _: engines.compare("tiny"),
@@ -73,14 +72,26 @@ def test_a_wrong_call_of_the_tvm_back_end():
 
     with pytest.raises(TilewrightError, match="offload: config is 4"):
         tvm.offload(None, 4)
-    with pytest.raises(TilewrightError, match=r"Session: device is 'rtl'.*a Device"):
-        tvm.Session(device="rtl")
+    with pytest.raises(TilewrightError, match=r"Session: too many positional.*backend="):
+        tvm.Session("rtl")
 
 
 def test_stand_ins_for_the_annotated_types_serve(model):
     loose = tilewright.compile(PATH, input_shapes=np.array([X.shape]), overlap=1, fuse=np.True_)
     result = loose.run(X, dram_latency=np.int64(32))
     assert result.report.cycles == model.run(X).report.cycles
+
+
+@pytest.mark.parametrize("convert", [int, str])
+def test_what_the_first_release_took_in_place_of_a_list_still_serves(convert):
+    model = tilewright.compile(PATH, input_shapes=[map(convert, X.shape)], fuse="1")
+    assert model.inputs[0].shape == X.shape
+
+
+@pytest.mark.parametrize("latency", [32.5, "32"])
+def test_a_latency_is_not_rounded_or_parsed(model, latency):
+    with pytest.raises(TilewrightError, match=f"latency of {latency!r} cycles"):
+        model.run(X, dram_latency=latency)
 
 
 def test_a_kernel_moves_nan_as_bytes():

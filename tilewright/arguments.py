@@ -1,4 +1,4 @@
-"""Checking the arguments of the public functions against their own annotations."""
+"""Naming the wrong argument of a public function, by its own annotations."""
 
 import functools
 import inspect
@@ -34,8 +34,9 @@ class ArrayError(ArgumentError, ValueError):
 
 
 def checked(*own: str) -> Callable[[_F], _F]:
-    """Have a function raise `ArgumentError` for a call that does not suit its signature.
+    """Have a function raise `ArgumentError` if it fails on a call that does not suit its signature.
 
+    Whatever works in place of the annotated type, such as an iterator for a list, is let through.
     The function checks the types of its `own` arguments itself, and so does a class of all that
     its constructor takes.
     """
@@ -62,33 +63,31 @@ def _wrap(function: Callable[..., Any], title: str, own: Collection[str]) -> Any
     signature = inspect.signature(function)
     parameters = {n: p for n, p in signature.parameters.items() if n not in ("self", "cls")}
     ours = [name for name in parameters if name not in own]
-    # Late, since an annotation may name a class that is still being made.
-    hints = functools.cache(lambda: typing.get_type_hints(function))
 
-    def bind(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def explain(args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
         try:
-            return signature.bind(*args, **kwargs).arguments
+            given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            takes = ", ".join(map(_usage, parameters.values()))
-            raise ArgumentError(f"{title}: {error}; it takes ({takes})") from None
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        # Binding is slow, and the tuner makes many schedules, so it is done only if it is needed.
-        given = bind(args, kwargs) if ours else {}
+            return f"{error}; it takes ({', '.join(map(_usage, parameters.values()))})"
+        hints = typing.get_type_hints(function) if ours else {}
         for name in filter(given.__contains__, ours):
             several = parameters[name].kind == Parameter.VAR_POSITIONAL
             for value in given[name] if several else [given[name]]:
-                if not _suits(value, hint := hints()[name]):
+                if not _suits(value, hints[name]):
                     shown = " ".join(f"{value!r:.60}".split())
-                    raise ArgumentError(
-                        f"{title}: {name} {'holds' if several else 'is'} {shown}, of type "
-                        f"{type(value).__name__}; pass {_wanted(hint)}"
+                    return (
+                        f"{name} {'holds' if several else 'is'} {shown}, of type "
+                        f"{type(value).__name__}; pass {_wanted(hints[name])}"
                     )
+        return None
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except TypeError:
-            bind(args, kwargs)
+        except (TypeError, AttributeError, ValueError, LookupError) as error:
+            if why := explain(args, kwargs):
+                raise ArgumentError(f"{title}: {why}") from error
             raise
 
     return call

@@ -93,7 +93,7 @@ def open_device(
 
         expected = None if config is None else Config.load(config)
         return Device(RemoteDevice(spec, expected, token=token, ca_file=ca_file))
-    return Device(_open_local(spec, Config.load(config or "reference"), int(dram_latency)))
+    return Device(_open_local(spec, Config.load(config or "reference"), dram_latency))
 
 
 def _open_local(spec: str, config: Config, dram_latency: int) -> backend.Device:

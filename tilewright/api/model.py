@@ -182,11 +182,11 @@ class Model:
         return arrays
 
     def _choose(self, device: object, backend: str, dram_latency: int) -> Backend:
-        key = backend, int(dram_latency)
+        key = backend, dram_latency
         if device is None:
             with self._lock:
                 if key not in self._simulators:
-                    self._simulators[key] = open_simulator(backend, self.config, key[1])
+                    self._simulators[key] = open_simulator(backend, self.config, dram_latency)
                 return self._simulators[key]
         if not isinstance(device, Device):
             raise DeviceError(f"device is {device!r:.80}; pass what tilewright.open_device returns")

@@ -83,10 +83,10 @@ class _Memory:
 def dram_timing(latency: int) -> DramTiming:
     if latency not in DRAM_LATENCIES:
         raise TilewrightError(
-            f"a DRAM latency of {latency} cycles is not allowed; "
+            f"a DRAM latency of {latency!r} cycles is not allowed; "
             f"use {DRAM_LATENCIES[0]} to {DRAM_LATENCIES[-1]}"
         )
-    return DramTiming(latency=latency)
+    return DramTiming(latency=int(latency))
 
 
 def open_simulator(
