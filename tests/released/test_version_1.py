@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import tilewright
+from tests.support.tflite_writer import Writer
 from tilewright.boards import load_board
 from tilewright.cli import main
 from tilewright.schedules.files import read_schedules
@@ -129,6 +130,19 @@ def test_a_bundle_is_exact(name):
 def test_the_recurrent_bundles_answers_depend_on_its_state():
     (first, once), (second, again), *_ = calls("recurrent")
     assert np.array_equal(first, second) and not np.array_equal(once, again)
+
+
+def test_a_bundle_whose_softmax_reads_a_later_copy_says_so(tmp_path):
+    value = np.zeros((4, 2, 3), np.int8)
+    tilewright.load("view.twb").save("again.twb")
+    for name in "view.twb", "again.twb":
+        with pytest.warns(tilewright.TilewrightWarning, match="compile the model again"):
+            assert len(tilewright.load(name).run(value).report.warnings) == 1
+    net = Writer(0)
+    view = net.transpose(net.input(value.shape), (1, 0, 2))
+    path = net.save(tmp_path / "view.tflite", [net.softmax(view), view])
+    tilewright.compile(path, "tiny").save("proved.twb")
+    assert tilewright.load("proved.twb").run(value).report.warnings == []
 
 
 def test_a_calibrated_float_models_bundle():

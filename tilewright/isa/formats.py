@@ -249,6 +249,11 @@ class Transfer(Instruction):
     sram_y: int = _uint(act_bits, "scratchpad step between rows")
     plane: int = _uint(_plane, "plane of the scratchpad")
 
+    @property
+    def dram_stop(self) -> int:
+        last_run = self.dram + (self.rows - 1) * self.dram_y + (self.cols - 1) * self.dram_x
+        return last_run + self.length
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Load(Transfer):

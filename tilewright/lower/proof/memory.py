@@ -98,8 +98,9 @@ class _Memory:
                 self._fill(i, unit, reads, who)
                 continue
             shape, strides = (i.rows, i.cols), (i.dram_y, i.dram_x)
-            stop = i.dram + (i.rows - 1) * i.dram_y + (i.cols - 1) * i.dram_x + i.length
-            storage = self._around(i.dram, stop, reads if isinstance(i, Load) else writes, who)
+            storage = self._around(
+                i.dram, i.dram_stop, reads if isinstance(i, Load) else writes, who
+            )
             entries = strided(self._shadow, i.dram, shape, strides, i.length)
             if isinstance(i, Load):
                 self._require(entries, storage, who)

@@ -1,6 +1,7 @@
 """From a bundle's bytes to a program that stays inside its segments, whatever the bytes were."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from tilewright.runtime.bundle.format import (
     TensorRecord,
 )
 from tilewright.runtime.bundle.notes import has_type, read_config, read_layers, read_signature
+from tilewright.runtime.bundle.unproved import doubts
 from tilewright.runtime.program import HostStep, Placement, Program, Stream
 
 
@@ -53,7 +55,7 @@ class _Reader:
         require(outputs, "it has no outputs")
         inputs = tuple(map(self._written, blobs.words(root.inputs)))
         warnings = blobs.text(blobs.warnings).split("\n") if blobs.warnings else ()
-        return Program(
+        program = Program(
             config=self._config,
             constants=self._constants,
             data_bytes=root.data_bytes,
@@ -67,6 +69,9 @@ class _Reader:
             signature=read_signature(self._notes.get("signature"), len(inputs), len(outputs)),
             warnings=tuple(map(printable, warnings)),
         )
+        if self._notes.get("proved"):
+            return program
+        return replace(program, warnings=program.warnings + doubts(program))
 
     def _tensor(self, record: TensorRecord) -> Tensor:
         name, shape = self._blobs.text(record.name), self._blobs.words(record.shape)
