@@ -48,9 +48,7 @@ def verify(
     actual = run(graph, inputs)
     names = [f"output {tensor.name!r}" for tensor in graph.outputs]
     if judgement:
-        standard = (
-            f"near the float model's, with an SNR of at least {LEAST_PART_DB} dB in each part"
-        )
+        standard = f"near the float model's, with an SNR of at least {LEAST_PART_DB} dB"
         floats = dict(zip(graph.outputs, expected, strict=True))
         found = dict(zip(graph.outputs, actual, strict=True))
         near = _compare_quantised(judgement, graph, inputs, run, found, floats, inner)

@@ -1,5 +1,6 @@
 """Inputs by name, and inputs that are not finite, from the command line and from Python."""
 
+import csv
 from types import SimpleNamespace
 
 import numpy as np
@@ -62,6 +63,33 @@ def test_names_survive_quantising(tmp_path):
     model = tilewright.compile(net.path, calibration=[samples, samples])
     np.testing.assert_allclose(*model.run(left=net.b, right=net.b).outputs, 0, atol=0.05)
     assert [each.signature_name for each in model.inputs] == ["right", "left"]
+
+
+def test_calibration_goes_by_name_too(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = subtraction(tmp_path, dtype="float32")
+    left, right = np.random.default_rng(0).uniform(0, [[[100]], [[1]]], (2, 32, 8)).astype("f4")
+    for name, value in {"L": left, "R": right, "x": left[:1], "w": right[:1]}.items():
+        np.save(f"{name}.npy", value)
+    model = tilewright.compile(net.path, calibration={"left": left, "right": right})
+    (y,) = model.run(left=left, right=right).outputs
+    np.testing.assert_allclose(y, left - right, atol=1)
+    named = "net.tflite --calibration left=L.npy --calibration right=R.npy"
+    run = "--input left=x.npy --input right=w.npy --output y.npz"
+    assert "without a name" not in command(*f"run {named} {run}".split()).err
+    np.testing.assert_array_equal(np.load("y.npz")["call:0"], y[:1])
+    assert command(*f"verify {named}".split()).status == 0
+    tested = "--test-data left=L.npy --test-data right=R.npy --config tiny --jobs 1"
+    assert command(*f"sweep {named} {tested}".split()).status == 0
+    (row,) = csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines())
+    assert float(row["snr_db"]) > 35
+    done = command(*f"run net.tflite --calibration L.npy --calibration R.npy {run}".split())
+    assert "  right=L.npy\n  left=R.npy\n" in done.err
+
+
+def test_a_named_file_that_is_missing(command, net):
+    done = command("run", net.path, "--input", "left=typo.npy", "--input", "b.npy")
+    assert done.status == 1 and "cannot read typo.npy or left=typo.npy" in done.err
 
 
 def test_a_mapping_holds_the_names_that_keywords_cannot(tmp_path):

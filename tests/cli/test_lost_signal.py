@@ -88,6 +88,17 @@ def test_verify_judges_the_slices_of_its_own_input(command, tmp_path):
     assert done.status == 1 and "in slice 39 of axis 1" in done.out
 
 
+def test_verify_passes_a_sound_number_that_happens_to_be_near_zero(command, tmp_path):
+    def build(net):
+        x = net.input(1, 2)
+        return net.Concat(*(net.MatMul(x, np.float32(w)) for w in ([[8], [0]], [[0], [1]])), axis=1)
+
+    model = write(build, tmp_path)
+    np.save(tmp_path / "x.npy", np.float32([[1, 0.002]]))
+    done = command("verify", *model.flags, *model.x)
+    assert done.status == 0, done.out
+
+
 @pytest.mark.parametrize("name", ["rare_classes", "label", "mask", "masked_logits", "one_number"])
 @pytest.mark.filterwarnings("error")
 def test_a_sound_model_verifies_in_silence(command, tmp_path, name):

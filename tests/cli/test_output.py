@@ -7,6 +7,9 @@ import sys
 import numpy as np
 import pytest
 
+import tilewright
+from tests.support.onnx_writer import OnnxWriter
+
 FULL = "tilewright: error: cannot write to standard output: No space left on device; send it"
 
 
@@ -48,6 +51,16 @@ def test_the_files_are_written_all_the_same(classifier, tmp_path, redirection, s
     done = shell(redirection, "run", classifier.path, *files, unbuffered="1")
     assert (done.returncode, message in done.stderr) == (status, True)
     np.testing.assert_array_equal(*np.load(tmp_path / "y.npz").values(), classifier.expected)
+
+
+def test_a_bundle_is_written_though_its_table_of_errors_is_lost(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = OnnxWriter()
+    net.save(tmp_path / "m.onnx", net.linear(net.input(1, 6), 6, 3))
+    np.save("samples.npy", *net.calibration())
+    done = shell("> /dev/full", "compile", "m.onnx", "--calibration", "samples.npy", "-o", "m.twb")
+    assert (done.returncode, FULL in done.stderr) == (1, True)
+    assert tilewright.load("m.twb").outputs[0].shape == (1, 3)
 
 
 @pytest.mark.parametrize("redirection", ["2> /dev/full", "2>&-"])

@@ -190,6 +190,11 @@ def boxes_beside_coarse_scores(net):
 
 
 @ruined
+def boxes_beside_scores_that_all_round_to_one_step(net):
+    return _boxes_and_scores(net, pixels=200.0, bias=1.5, gain=0.5)
+
+
+@ruined
 def boxes_beside_sparse_scores(net):
     return _boxes_and_scores(net, bias=-10, gain=4)
 

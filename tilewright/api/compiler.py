@@ -15,6 +15,7 @@ from tilewright.errors import ModelError
 from tilewright.graph.batch import one_share
 from tilewright.ir import Graph, Signature
 from tilewright.runtime import bundle
+from tilewright.runtime.inputs import arrange, input_ports
 from tilewright.schedules import Schedule, ScheduleError
 from tilewright.schedules.files import read_schedules
 from tilewright.schedules.log import results_for
@@ -38,7 +39,8 @@ def compile(
 ) -> Model:
     """Compile a .tflite or .onnx file for a preset, a TOML file or a `Config`.
 
-    A float model needs `calibration`: an array of sample inputs, or one for each input.
+    A float model needs `calibration`: an array of sample inputs, or one for each input, in a list
+    or by name in a mapping.
     An output that quantising ruins gives a `TilewrightWarning`, and one whose signal-to-noise ratio
     is under `min_snr` decibels an error.
     `input_shapes` sizes the axes that the model leaves open, which are otherwise 1.
@@ -53,6 +55,8 @@ def compile(
     with dump.into(dump_ir), progress.collecting() as warnings:
         source = graph.read(model, input_shapes=input_shapes)
         dump.write("imported", source.__str__)
+        if isinstance(calibration, Mapping):
+            calibration = arrange(input_ports(source), calibration.items())
         ready, judgement = graph.judged(
             source, calibration, str(model), weight_bits=accelerator.weight_bits
         )

@@ -38,12 +38,12 @@ def execute(arguments: argparse.Namespace) -> int:
     config = Config.load(arguments.config)
     source = options.read_graph(arguments)
     ports = input_ports(source)
-    show_swappable(arguments, ports)
+    show_swappable("Inputs", arguments.input, ports)
     batch, classes = _batch_and_classes(source)
     targets = _targets(arguments.targets, classes)
     samples = [
         _samples(path, port, batch, len(targets))
-        for path, port in zip(paths(arguments, ports), ports, strict=True)
+        for path, port in zip(paths(arguments.input, ports), ports, strict=True)
     ]
     graph = options.quantised(source, arguments)
     ranks = np.zeros(len(targets), np.int64)

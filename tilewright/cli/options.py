@@ -1,6 +1,7 @@
 """Arguments that several subcommands share."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING
 from tilewright import api
 from tilewright.cli.arrays import read_array
 from tilewright.cli.images import PIXEL_SCALINGS
-from tilewright.cli.inputs import Given, read_inputs
+from tilewright.cli.inputs import Given, read_inputs, read_samples
+from tilewright.cli.output import OutputLost
 from tilewright.cli.pictures import is_image
 from tilewright.cli.text import short, table
 from tilewright.config import BUILD_KEYS, PRESETS, Config
@@ -101,15 +103,17 @@ def add_calibration(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--calibration",
         action="append",
-        type=Path,
-        metavar="DATA.npy",
-        help="sample inputs that a float model is quantised from; once for each input",
+        type=Given.parse,
+        metavar="[NAME=]DATA.npy",
+        help="sample inputs that a float model is quantised from; once for each input, by name or "
+        "in the model's order",
     )
     parser.add_argument(
         "--min-snr",
         type=float,
         metavar="DB",
-        help="fail if quantising leaves an output, or a slice of one, with less signal to noise",
+        help="fail if quantising leaves less signal to noise in an output, or in a slice that is "
+        "unlike the rest of it",
     )
 
 
@@ -260,8 +264,7 @@ class Prepared:
 
 def prepared(source: Graph, arguments: argparse.Namespace) -> Prepared:
     """For a float model, this prints each layer's error, and warns of each lost output."""
-    paths, path = arguments.calibration, str(arguments.model)
-    calibration = [read_array(path) for path in paths] if paths else None
+    calibration, path = read_samples(arguments.calibration, source), str(arguments.model)
     # Only the quantiser needs the config, which may cost a call to a server.
     config = target_config(arguments) if calibration else Config()
     graph, judgement = judged(source, calibration, path, weight_bits=config.weight_bits)
@@ -272,7 +275,9 @@ def prepared(source: Graph, arguments: argparse.Namespace) -> Prepared:
         )
         print("Error against the float model, on the calibration data:")
         header = "layer", "operator", "SNR (dB)", "largest error", "step"
-        print(table(header, rows, 2), end="\n\n", flush=True)
+        print(table(header, rows, 2), end="\n\n")
+        with suppress(OutputLost):  # It is reported at the end, once the files are written.
+            sys.stdout.flush()
     return Prepared(graph, judgement, check_signal(judgement, arguments.min_snr, path))
 
 

@@ -93,7 +93,7 @@ def prepare(arguments: argparse.Namespace) -> tuple[Model, list[Array]]:
             source, inputs = options.read_model(arguments)
             model = compiled(source, config, arguments, started)
         program = model._program
-        check_pixels(program, paths(arguments, input_ports(program)), arguments.pixels)
+        check_pixels(program, paths(arguments.input, input_ports(program)), arguments.pixels)
     model._warned = warnings
     return model, inputs
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright import graph
 from tilewright.cli import options
-from tilewright.cli.arrays import read_array
+from tilewright.cli.inputs import read_samples
 from tilewright.config import Config
 from tilewright.errors import ConfigError, ToolError
 from tilewright.tune.designs.bench import Bench
@@ -49,10 +49,12 @@ def read_config(source: str | Config) -> Config:
 
 
 def read_workloads(arguments: argparse.Namespace) -> list[Workload]:
-    calibration = [read_array(path) for path in arguments.calibration or ()] or None
     for path in arguments.models:
         options.refuse_bundle(path)
-    workloads = [Workload(path, calibration) for path in arguments.models]
+    workloads = []
+    for path in arguments.models:
+        source = graph.read(path)
+        workloads.append(Workload(path, source, read_samples(arguments.calibration, source)))
     names = [workload.name for workload in workloads]
     for workload, path in zip(workloads, arguments.models, strict=True):
         if names.count(path.name) > 1:
@@ -60,7 +62,8 @@ def read_workloads(arguments: argparse.Namespace) -> list[Workload]:
         if workload.is_float:
             # For the config that the search starts from.
             bits = Config.load(getattr(arguments, "config", None) or "reference").weight_bits
-            _, judgement = graph.judged(graph.read(path), calibration, str(path), weight_bits=bits)
+            source, calibration = workload.source, workload.calibration
+            _, judgement = graph.judged(source, calibration, str(path), weight_bits=bits)
             graph.check_signal(judgement, arguments.min_snr, str(path))
     return workloads
 

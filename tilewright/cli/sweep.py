@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewright.boards import load_board
 from tilewright.cli import options, searches
-from tilewright.cli.arrays import read_array
+from tilewright.cli.inputs import Given, read_samples
 from tilewright.cli.text import printable, short, table
 from tilewright.errors import InputError
 from tilewright.files import check_writable
@@ -45,8 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--test-data",
         action="append",
-        type=Path,
-        metavar="DATA.npy",
+        type=Given.parse,
+        metavar="[NAME=]DATA.npy",
         help="inputs that a float model's error is measured on (default: the calibration data)",
     )
     add("-o", "--output", type=Path, default="sweep.csv", metavar="FILE.csv", help="(sweep.csv)")
@@ -65,13 +65,12 @@ def execute(arguments: argparse.Namespace) -> int:
     floats = [workload for workload in workloads if workload.is_float]
     if arguments.test_data and not floats:
         raise InputError("--test-data measures the error of a float model, and none was given")
-    paths = (arguments.test_data or arguments.calibration) if floats else []
-    samples = [read_array(path) for path in paths]
     for workload in floats:
-        workload.check_samples(samples)
+        if samples := read_samples(arguments.test_data, workload.source):
+            workload.test_on(samples)
 
     with searches.open_bench(arguments, workloads, Path(f"{output}.trials.jsonl")) as bench:
-        rows = sweep(base, changes, bench, backend=arguments.backend, board=board, samples=samples)
+        rows = sweep(base, changes, bench, backend=arguments.backend, board=board)
     write_csv(output, rows)
     if arguments.plot:
         from tilewright.tune.designs.plots import plot_sweep

@@ -8,7 +8,6 @@ import numpy as np
 from tilewright import progress
 from tilewright.api import compile_graph
 from tilewright.cli import options
-from tilewright.cli.arrays import read_array
 from tilewright.cli.images import check_pixels
 from tilewright.cli.inputs import paths
 from tilewright.cli.text import printable
@@ -30,10 +29,10 @@ def execute(arguments: argparse.Namespace) -> int:
     source, inputs = options.read_model(arguments, stackable=False)
     ready = options.prepared(source, arguments)
     graph = ready.graph
-    check_pixels(graph, paths(arguments, input_ports(source)), arguments.pixels)
+    check_pixels(graph, paths(arguments.input, input_ports(source)), arguments.pixels)
     if ready.judgement and not inputs:
         progress.notice("No --input was given, so the inputs are the first calibration sample.")
-        inputs = next(iter(Samples(source.inputs, list(map(read_array, arguments.calibration)))))
+        inputs = next(iter(Samples(source.inputs, ready.judgement.calibration)))
     elif not inputs:
         progress.notice("No --input was given, so the inputs are seeded noise.")
         rng = np.random.default_rng(0)

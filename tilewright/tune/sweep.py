@@ -9,7 +9,6 @@ from tilewright.boards import Board
 from tilewright.boards.fit import shortfalls
 from tilewright.config import Config
 from tilewright.errors import ConfigError, InputError
-from tilewright.ir import Array
 from tilewright.tune.designs.bench import Bench, Point
 from tilewright.tune.designs.space import Settings, numbers
 from tilewright.tune.designs.tables import Row, resource_cells, version_cells
@@ -40,14 +39,14 @@ def sweep(
     *,
     backend: str = "model",
     board: Board | None = None,
-    samples: Sequence[Array] | None = None,
 ) -> list[Row]:
-    """A row for each model at each point. A float model's error is measured on `samples`."""
+    """A row for each model at each point. A float model's has its error too."""
     configs = [_config(base, keys) for keys in changes]
     valid = [config for config in configs if isinstance(config, Config)]
     points = dict(zip(valid, bench.measure(valid, backend, f"Measuring {len(valid)} configs")))
     columns = [*_FIGURES, *resource_cells(base, board), *(["fits", "shortfall"] if board else [])]
-    columns += [each.name for each in dataclasses.fields(Error)] if samples else []
+    if any(workload.is_float for workload in bench.workloads):
+        columns += [each.name for each in dataclasses.fields(Error)]
     rows = []
     for index, workload in enumerate(bench.workloads):
         for keys, config in zip(changes, configs, strict=True):
@@ -60,8 +59,8 @@ def sweep(
                 row |= _figures(points[config], index)
                 if not row["reason"]:
                     row["model_digest"] = f"sha256:{workload.variant(config).digest}"
-                    if samples and workload.is_float:
-                        row |= dataclasses.asdict(workload.error(config, samples))
+                    if workload.is_float:
+                        row |= dataclasses.asdict(workload.error(config))
             row |= {"board": board.name if board else None, "backend": backend}
             rows.append(row | {"dram_latency": bench.dram_latency} | version_cells())
     return rows

@@ -44,7 +44,9 @@ def test_the_figure_is_that_of_the_worst_slice_against_onnxruntime(tmp_path):
     actual = np.concatenate([HostRunner(model).run(x)[0] for x in samples])
     expected = np.concatenate([oracle.run(path, [x])[model.outputs[0].name] for x in samples])
     assert snr(actual, expected) > 35
-    worst = min(snr(actual[:, n], expected[:, n]) for n in range(7))
+    # A slice's power counts as at most ten times its variance.
+    caps = [min(1, 10 * expected[:, n].var() / np.square(expected[:, n]).mean()) for n in range(7)]
+    worst = min(snr(actual[:, n], expected[:, n]) + 10 * np.log10(caps[n]) for n in range(7))
     (loss,) = judgement.losses()
     assert f"{worst:.1f} dB in the worst of slices 4 to 6 of axis 1" in loss
     assert "shares with the rest of layer 'concat" in loss

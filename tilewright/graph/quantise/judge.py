@@ -102,11 +102,8 @@ class Judgement:
     def __init__(
         self, float_graph: Graph, quantised_graph: Graph, calibration: Array | Sequence[Array]
     ) -> None:
-        self.float_graph, self._quantised, self._calibration = (
-            float_graph,
-            quantised_graph,
-            calibration,
-        )
+        self.float_graph, self._quantised = float_graph, quantised_graph
+        self.calibration = calibration
         self._pairs = pairs(float_graph, quantised_graph)
         self._writers = {tensor: op for op in quantised_graph.ops for tensor in op.outputs}
         self.grounds = self._find_grounds()
@@ -139,8 +136,9 @@ class Judgement:
             gate = Gate(np.maximum(gate.off, np.abs(wanted) < gate.full / 128), gate.full)
         if not tally.worst:
             return True, "no error"
-        whole = tally.whole(gate, self._watch.tallies[pair.tensor].power)
-        shortfall = _shortfall(whole, tally.slices(gate), LEAST_PART_DB, LEAST_PART_DB)
+        usual = self._watch.tallies[pair.tensor]
+        whole = tally.whole(gate, usual.power)
+        shortfall = _shortfall(whole, tally.slices(gate, usual), LEAST_PART_DB, LEAST_PART_DB)
         detail = f"SNR {whole.least:.1f} dB end to end, largest error {tally.worst:.4g}"
         if shortfall and shortfall.ratio is not whole:
             detail += f", but {shortfall}"
@@ -191,7 +189,7 @@ class Judgement:
     def _inside(self) -> _Watch:
         """Slicing every layer is slow, so it waits for a loss, and takes only some samples."""
         watch = _Watch(self.float_graph, self._pairs.values())
-        samples = Samples(self.float_graph.inputs, self._calibration)
+        samples = Samples(self.float_graph.inputs, self.calibration)
         run_both(self.float_graph, self._quantised, islice(samples, _BLAME_SAMPLES), [watch])
         return watch
 

@@ -22,7 +22,7 @@ _NEGLIGIBLE = 1e-4
 _CONSTANT = 0.01
 """A slice that varies by less than this share of its size carries no signal."""
 _OFFSET = 10
-"""A tensor's power counts as at most this many times its variance."""
+"""The power of a tensor or a slice counts as at most this many times its variance."""
 _MOSTLY = 0.75
 
 
@@ -94,10 +94,14 @@ class Tally:
             )
         return Ratio(db)
 
-    def slices(self, gate: Gate | None = None) -> list[Ratio]:
-        """For each axis. A slice that the whole speaks for has an infinite ratio."""
+    def slices(self, gate: Gate | None = None, usual: "Tally | None" = None) -> list[Ratio]:
+        """For each axis. A slice that the whole speaks for has an infinite ratio.
+
+        One of a few values counts as having at least the power that it has in the `usual` tally.
+        """
+        axes = [axis for axis in self._sums if self._shape[axis] > 1]
         with np.errstate(all="ignore"):
-            return [self._along(axis, gate) for axis in self._sums if self._shape[axis] > 1]
+            return [self._along(axis, gate, (usual or self)._sums[axis]) for axis in axes]
 
     @property
     def _any(self) -> _Sums:
@@ -106,7 +110,7 @@ class Tally:
     def _others(self, axis: int) -> tuple[int, ...]:
         return tuple(each for each in range(len(self._shape)) if each != axis)
 
-    def _along(self, axis: int, gate: Gate | None) -> Ratio:
+    def _along(self, axis: int, gate: Gate | None, usual: _Sums) -> Ratio:
         sums = self._sums[axis]
         count = np.maximum(sums.count, 1)
         power, noise = sums.power / count, sums.noise / count
@@ -123,7 +127,12 @@ class Tally:
         suspects = (noise > nothing) & ~constant & (sums.worst > full / 8)
         small = _unusually_small(power, variance, count, suspects, wide)
         noisy = _unusually_noisy(noise, count) & (noise > np.maximum(np.square(full / 16), nothing))
-        return Ratio(np.where(small | noisy, _decibels(power, noise), np.inf), axis)
+        signal = np.where(
+            count < _MANY,
+            np.maximum(power, usual.power / np.maximum(usual.count, 1)),
+            np.where(constant, power, np.minimum(power, _OFFSET * variance)),
+        )
+        return Ratio(np.where(small | noisy, _decibels(signal, noise), np.inf), axis)
 
 
 def _unusually_small(

@@ -37,18 +37,19 @@ class Error:
 
 
 class Workload:
-    def __init__(self, path: Path, calibration: Sequence[Array] | None = None) -> None:
-        self.name, self._path, self._calibration = path.name, path, calibration
-        self._sources: dict[int, Graph | None] = {1: (source := graph.read(path))}
-        self._source, self.is_float = source, graph.is_float(source)
+    def __init__(self, path: Path, source: Graph, calibration: Sequence[Array] | None) -> None:
+        self.name, self._path, self.calibration = path.name, path, calibration
+        self._sources: dict[int, Graph | None] = {1: source}
+        self.source, self.is_float = source, graph.is_float(source)
         self._variants: dict[tuple[int, int], Variant | ModelError] = {}
         self._errors: dict[int, Error] = {}
+        self._test_data = calibration or ()
         if self.is_float and calibration is None:
             graph.prepare(source, None, str(path))  # It refuses, and says what to pass.
 
     def fills(self, planes: int) -> bool:
         """Whether every plane would have work, from the model's own batch or from more of it."""
-        own = all(each.shape and each.shape[0] % planes == 0 for each in self._source.inputs)
+        own = all(each.shape and each.shape[0] % planes == 0 for each in self.source.inputs)
         return planes == 1 or own or self._stacked(planes) is not None
 
     def variant(self, config: Config) -> Variant:
@@ -57,8 +58,8 @@ class Workload:
         key = copies, bits = config.batch if stacked else 1, config.weight_bits
         if key not in self._variants:
             try:
-                source, path = stacked or self._source, str(self._path)
-                ready = graph.prepare(source, self._calibration, path, weight_bits=bits)
+                source, path = stacked or self.source, str(self._path)
+                ready = graph.prepare(source, self.calibration, path, weight_bits=bits)
                 self._variants[key] = Variant(ready, copies, _digest(ready))
             except ModelError as error:
                 self._variants[key] = error
@@ -66,27 +67,31 @@ class Workload:
             raise found
         return found
 
-    def error(self, config: Config, samples: Sequence[Array]) -> Error:
+    def error(self, config: Config) -> Error:
         """Worked out on the host, whose integer arithmetic is the accelerator's."""
         if config.weight_bits not in self._errors:
             ours = self.variant(Config(weight_bits=config.weight_bits)).graph
-            self._errors[config.weight_bits] = _compare(optimise(self._source), ours, samples)
+            self._errors[config.weight_bits] = _compare(
+                optimise(self.source), ours, self._test_data
+            )
         return self._errors[config.weight_bits]
 
-    def check_samples(self, samples: Sequence[Array]) -> None:
-        Samples(self._source.inputs, samples)
+    def test_on(self, samples: Sequence[Array]) -> None:
+        """Have `error` use these in place of the calibration data."""
+        Samples(self.source.inputs, samples)
+        self._test_data = samples
 
     def _stacked(self, copies: int) -> Graph | None:
         if copies not in self._sources:
             self._sources[copies] = None
-            if all(each.shape[:1] == (1,) for each in self._source.inputs):
-                shapes = [(copies, *each.shape[1:]) for each in self._source.inputs]
+            if all(each.shape[:1] == (1,) for each in self.source.inputs):
+                shapes = [(copies, *each.shape[1:]) for each in self.source.inputs]
                 try:
                     wider = graph.read(self._path, input_shapes=shapes)
                 except (InputError, ModelError):
                     return None
                 # An open first axis that is no batch does not multiply the work.
-                if wider.macs == copies * self._source.macs:
+                if wider.macs == copies * self.source.macs:
                     self._sources[copies] = wider
         return self._sources[copies]
 
