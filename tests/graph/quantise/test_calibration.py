@@ -156,6 +156,7 @@ def test_a_float_tflite_model(tmp_path):
     assert snr(result.outputs[0], Oracle(path).run(calibration[:1])[0]) > 30
 
 
+@pytest.mark.filterwarnings("error::tilewright.TilewrightWarning")
 def test_a_trained_float_tflite_model(models):
     photos = [Image.open(file).convert("RGB") for file in sorted(models.glob("inputs/*.jpg"))]
     boxes = [(10 * n, 5 * n, 200 + 15 * n, 200 + 10 * n) for n in range(8)]
