@@ -135,6 +135,7 @@ def test_the_recurrent_bundles_answers_depend_on_its_state():
 def test_a_bundle_whose_softmax_reads_a_later_copy_says_so(tmp_path):
     value = np.zeros((4, 2, 3), np.int8)
     tilewright.load("view.twb").save("again.twb")
+    assert not tilewright.load("again.twb")._program.proved
     for name in "view.twb", "again.twb":
         with pytest.warns(tilewright.TilewrightWarning, match="compile the model again"):
             assert len(tilewright.load(name).run(value).report.warnings) == 1
@@ -142,6 +143,7 @@ def test_a_bundle_whose_softmax_reads_a_later_copy_says_so(tmp_path):
     view = net.transpose(net.input(value.shape), (1, 0, 2))
     path = net.save(tmp_path / "view.tflite", [net.softmax(view), view])
     tilewright.compile(path, "tiny").save("proved.twb")
+    assert tilewright.load("proved.twb")._program.proved
     assert tilewright.load("proved.twb").run(value).report.warnings == []
 
 

@@ -121,7 +121,7 @@ def link(
         macs=graph.macs,
     )
     prove_memory(program, purposes, network, offsets)
-    return program
+    return replace(program, proved=True)
 
 
 def _touched(scheduled: Scheduled) -> Iterator[list[Storage]]:

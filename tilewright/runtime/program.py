@@ -67,6 +67,8 @@ class Program:
     signature: Signature | None = None
     warnings: tuple[str, ...] = ()
     """Why its answers may be wrong. They hold wherever it runs."""
+    proved: bool = False
+    """Whether its compiler ran the program proof."""
 
     @property
     def streams(self) -> list[Stream]:

@@ -68,10 +68,12 @@ class _Reader:
             macs=self._notes["macs"],
             signature=read_signature(self._notes.get("signature"), len(inputs), len(outputs)),
             warnings=tuple(map(printable, warnings)),
+            proved=self._notes.get("proved") is True,
         )
-        if self._notes.get("proved"):
+        if program.proved:
             return program
-        return replace(program, warnings=program.warnings + doubts(program))
+        # One that was opened and saved again holds the warning already.
+        return replace(program, warnings=tuple(dict.fromkeys(program.warnings + doubts(program))))
 
     def _tensor(self, record: TensorRecord) -> Tensor:
         name, shape = self._blobs.text(record.name), self._blobs.words(record.shape)

@@ -58,7 +58,7 @@ class _Writer:
             "config": asdict(program.config),
             "layers": [asdict(layer) for layer in program.layers],
             "macs": program.macs,
-            "proved": True,
+            "proved": program.proved,
         }
         if program.signature:
             notes["signature"] = asdict(program.signature)
