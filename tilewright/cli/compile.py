@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tilewright.api import compile_graph
-from tilewright.cli import options, target
+from tilewright.cli import loading, options, target
 from tilewright.model import Model
 from tilewright.ops.ir import Graph
 from tilewright.runtime.target import Target
@@ -29,7 +29,7 @@ def add_compiler_flags(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     options.check_outputs(arguments, arguments.output)
     chosen = target.chosen(arguments)
-    compiled(options.read_graph(arguments), chosen, arguments).save(arguments.output)
+    compiled(loading.read_graph(arguments), chosen, arguments).save(arguments.output)
     print(arguments.output)
     return 0
 
@@ -40,7 +40,7 @@ def compiled(
     """Compile a graph as it was read, as the flags of `add_compiler_flags` say."""
     with dump.into(arguments.dump_ir):
         dump.write("imported", source.__str__)
-        ready = options.prepared(source, arguments)
+        ready = loading.prepared(source, arguments)
         return compile_graph(
             ready.graph,
             chosen.config,

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.api import compile_graph
-from tilewright.cli import options, target
+from tilewright.cli import loading, options, target
 from tilewright.cli.arrays import read_array
 from tilewright.cli.inputs import Given, paths, show_swappable
 from tilewright.errors import InputError
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     wanted = target.chosen(arguments)
-    source = options.read_graph(arguments)
+    source = loading.read_graph(arguments)
     ports = input_ports(source)
     show_swappable("Inputs", arguments.input, ports)
     batch, classes = _batch_and_classes(source)
@@ -44,7 +44,7 @@ def execute(arguments: argparse.Namespace) -> int:
         _samples(path, port, batch, len(targets))
         for path, port in zip(paths(arguments.input, ports), ports, strict=True)
     ]
-    graph = options.quantised(source, arguments)
+    graph = loading.quantised(source, arguments)
     ranks = np.zeros(len(targets), np.int64)
     with compile_graph(graph, wanted.config, platform=wanted.platform) as model:
         for start in progress.track(range(0, len(targets), batch), "Evaluating"):

@@ -2,7 +2,7 @@
 
 import argparse
 
-from tilewright.cli import options, target
+from tilewright.cli import loading, options, target
 from tilewright.cli.text import describe_dram, printable, short, table
 from tilewright.config import PRESETS, Config
 from tilewright.frontend import is_float
@@ -24,14 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if is_bundle(arguments.model):
-        lines = _bundle(options.load_bundle(arguments)._program)
+        lines = _bundle(loading.load_bundle(arguments)._program)
     else:
         config = target.chosen(arguments).config
-        source = options.read_graph(arguments)
+        source = loading.read_graph(arguments)
         if is_float(source) and not arguments.calibration:
             lines = _unquantised(source)
         else:
-            lines = _model(options.quantised(source, arguments), config)
+            lines = _model(loading.quantised(source, arguments), config)
     print("\n".join(map(printable, lines)))
     return 0
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilewright.cli import options, target
+from tilewright.cli import loading, options, target
 from tilewright.cli.arrays import read_labels, write_arrays
 from tilewright.cli.compile import add_compiler_flags, compiled
 from tilewright.cli.images import check_pixels
@@ -85,11 +85,11 @@ def prepare(arguments: argparse.Namespace) -> tuple[Model, list[Array]]:
     """The model, compiled or loaded, and the inputs that were given."""
     with progress.collecting() as warnings:
         if is_bundle(arguments.model):
-            model = options.load_bundle(arguments)
-            inputs = options.bundle_inputs(arguments, model) if arguments.input else []
+            model = loading.load_bundle(arguments)
+            inputs = loading.bundle_inputs(arguments, model) if arguments.input else []
         else:
             chosen, started = options.compile_target(arguments), time.perf_counter()
-            source, inputs = options.read_model(arguments)
+            source, inputs = loading.read_model(arguments)
             model = compiled(source, chosen, arguments, started)
         program = model._program
         check_pixels(program, paths(arguments.input, input_ports(program)), arguments.pixels)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright import frontend
 from tilewright.boards import Board
-from tilewright.cli import options
+from tilewright.cli import loading, options
 from tilewright.cli.inputs import read_samples
 from tilewright.cli.text import describe_dram
 from tilewright.config import Config
@@ -62,7 +62,7 @@ def read_config(source: str | Config) -> Config:
 
 def read_workloads(arguments: argparse.Namespace, start: Config) -> list[Workload]:
     for path in arguments.models:
-        options.refuse_bundle(path)
+        loading.refuse_bundle(path)
     workloads, cut = [], options.cut(arguments)
     for path in arguments.models:
         source = frontend.read(path, cut=cut)

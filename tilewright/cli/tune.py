@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tilewright.cli import options, searches
+from tilewright.cli import loading, options, searches
 from tilewright.cli.text import printable, table
 from tilewright.compiler.network import make_network
 from tilewright.compiler.schedule.log import LogWriter, Result
@@ -104,7 +104,7 @@ def _check(arguments: argparse.Namespace) -> float:
         searches.require_extra("--plot", "matplotlib")
     options.device_spec(arguments)
     dram_timing(arguments.dram_latency)
-    options.refuse_bundle(arguments.model)
+    loading.refuse_bundle(arguments.model)
     for path in filter(None, (arguments.output, plot)):
         check_writable(path)
     if seconds is None:
@@ -116,7 +116,7 @@ def _tune(
     arguments: argparse.Namespace, chosen: Target, log: LogWriter, goal: Goal, outcome: Outcome
 ) -> None:
     config = chosen.config
-    source = options.quantised(options.read_graph(arguments), arguments)
+    source = loading.quantised(loading.read_graph(arguments), arguments)
     network = make_network(one_share(source, config.cores, config.batch), config)
     with ExitStack() as stack:
         device, jobs = None, arguments.jobs

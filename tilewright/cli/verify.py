@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.api import compile_graph
 from tilewright.check.verify import verify
-from tilewright.cli import options
+from tilewright.cli import loading, options
 from tilewright.cli.images import check_pixels
 from tilewright.cli.inputs import paths
 from tilewright.cli.text import printable
@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     chosen = options.compile_target(arguments)
-    source, inputs = options.read_model(arguments, stackable=False)
-    ready = options.prepared(source, arguments)
+    source, inputs = loading.read_model(arguments, stackable=False)
+    ready = loading.prepared(source, arguments)
     graph = ready.graph
     check_pixels(graph, paths(arguments.input, input_ports(source)), arguments.pixels)
     if ready.judgement and not inputs:
