@@ -3,9 +3,10 @@
 import pytest
 
 from tests.helpers.configs import CONFIGS
-from tests.helpers.exact import run_network
+from tests.helpers.exact import run_exactly, run_network
 from tests.helpers.random_networks import random_config, random_layer, random_network
 from tests.helpers.tflite_writer import Writer
+from tilewright import compile
 
 BOTH = ("model", "rtl")
 each_config = pytest.mark.parametrize("config", CONFIGS.values(), ids=CONFIGS)
@@ -93,3 +94,15 @@ def test_windows_far_larger_than_the_image(tmp_path, config, build):
     net = Writer(4)
     y = build(net, net.input((1, 30, 31, 40)))
     assert not run_network(tmp_path, net, [y], config).host_ops
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+def test_a_pool_with_a_divisor_for_each_pixel_sums_whole_rows(tmp_path, channels):
+    net = Writer(4)
+    x = net.input((1, 34, 36, channels))
+    path = net.save(
+        tmp_path / "net.tflite", [net.add(net.average_pool(x, 31, 1, padding="SAME"), x)]
+    )
+    run_exactly(path, net.random_inputs())
+    (stream,) = compile(path)._program.steps
+    assert len(stream.layers) < 4000

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tilewright.ops.ir import Array, Op, Quant, Tensor
 
@@ -70,16 +70,17 @@ def along_axis(tensor: Tensor, values: ArrayLike) -> Array:
     return np.reshape(values, (-1,) + (1,) * (len(tensor.shape) - 1 - quant(tensor).axis))
 
 
-def centred(tensor: Tensor, stored: Array) -> Array:
-    """`stored - zero`, in int64."""
-    return np.asarray(stored.astype(np.int64) - along_axis(tensor, quant(tensor).zeros))
+def centred(tensor: Tensor, stored: Array, dtype: DTypeLike = np.int64) -> Array:
+    """`stored - zero`."""
+    wide, zeros = np.array(stored, dtype), quant(tensor).zeros
+    return np.asarray(wide - along_axis(tensor, zeros).astype(dtype)) if any(zeros) else wide
 
 
 def dequantise(tensor: Tensor, stored: Array) -> Array:
     """The real values in float32. A tensor that is not quantised is only converted."""
     if not is_quantised(tensor):
         return stored.astype(np.float32, copy=False)
-    real = centred(tensor, stored) * along_axis(tensor, quant(tensor).scales)
+    real = centred(tensor, stored, np.float64) * along_axis(tensor, quant(tensor).scales)
     return np.asarray(real, np.float32)
 
 
@@ -173,10 +174,14 @@ def scale_float(x: Array, m: ArrayLike, shift: ArrayLike) -> Array:
 def quantise_to_even(tensor: Tensor, real: ArrayLike) -> Array:
     """The stored numbers for `real` as ONNX rounds: a float32 quotient, with ties to even."""
     scales = along_axis(tensor, quant(tensor).scales).astype(np.float32)
+    exact = np.promote_types(tensor.dtype, np.float32)
     with np.errstate(all="ignore"):
-        steps = np.rint(np.asarray(real, np.float32) / scales).astype(np.float64)
-    stored = np.nan_to_num(steps, nan=-np.inf) + along_axis(tensor, quant(tensor).zeros)
-    return saturate(stored, tensor.dtype).astype(tensor.dtype)
+        stored = np.asarray(np.asarray(real, np.float32) / scales, exact)
+    np.rint(stored, stored)
+    stored += along_axis(tensor, quant(tensor).zeros).astype(exact)
+    limits = np.iinfo(tensor.dtype)
+    np.fmax(stored, limits.min, stored)  # NaN gives the lowest number.
+    return np.asarray(np.minimum(stored, limits.max, out=stored), tensor.dtype)
 
 
 def output_range(op: Op) -> tuple[int, int]:

@@ -139,6 +139,7 @@ class _Search:
         """Of the tensors that may be kept."""
         # Other configs keep their released streams.
         self.repeats = Repeats(flow, self.wanted) if config.vector_lanes else None
+        self.alone: dict[int, float] = {}
 
     def run(self, most: int) -> tuple[list[Group], Kept]:
         """`best[n]` holds a path through the first n units for each set of tensors left waiting."""
@@ -208,7 +209,7 @@ class _Search:
                 options = list(self._banded(span, known)) if known != [] else []
                 if known is None and not options:
                     return  # More layers would not share rows either, or need more room still.
-                if self.repeats:
+                if self.repeats and last > start:
                     self.repeats.searched(span)
                 yield from options
 
@@ -228,6 +229,8 @@ class _Search:
         given = {min(count, rows) for index in span if (count := self.wanted[index].bands)}
         if len(given) > 1:
             return
+        prunes = self.repeats and len(span) > 1 and not self.schedules
+        to_beat, before = sum(map(self._alone, span)) if prunes else math.inf, math.inf
         for steps in given or known or step_counts(rows, max(x.grain for x in layers)):
             bands = plan_bands(layers, steps, self.flow, self.schedules)
             if not bands:
@@ -243,9 +246,23 @@ class _Search:
                 load = Load.of(works, [int(np.count_nonzero(n)) for n in cuts], self.config)
                 if works[0].vector and self._ends_late(span.start - 1):
                     load = replace(load, overhead=load.overhead + works[0].vector / steps)
+                least = load.cycles(0, 0, 0)
+                # Each further band brings the weights again, or leaves more of a strip empty.
+                if least > min(2 * to_beat, max(to_beat, before)):
+                    return
+                before = least
                 yield _Option(Group(span, layers, bands), load)
             if sum(bands.rings.values()) < capacity(self.config) // 16:
                 return
+
+    def _alone(self, index: int) -> float:
+        """The cycles of a unit in a group of its own, from DRAM to DRAM."""
+        if index not in self.alone:
+            options = self._options(index, 1)
+            self.alone[index] = min(
+                (self._cycles(x, frozenset()) for x in options), default=math.inf
+            )
+        return self.alone[index]
 
     def _ends_late(self, index: int) -> bool:
         """Whether a layer goes slab by slab, so that no row is ready until nearly all are."""

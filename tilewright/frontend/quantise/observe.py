@@ -75,8 +75,9 @@ class Observed:
                 self._see_rows(products, values)
 
     def _see_rows(self, products: list[Op], values: Array) -> None:
-        squares = np.square(values.reshape(-1, values.shape[-1]), dtype=np.float64)
-        power, peaks = squares.mean(1), squares.max(1)
+        rows = values.reshape(-1, values.shape[-1])
+        power = np.einsum("ij,ij->i", rows, rows, dtype=np.float64) / rows.shape[1]
+        peaks = np.square(np.abs(rows).max(1), dtype=np.float64)
         power = np.maximum(power, max(_FAINTEST * float(np.median(power)), 1e-30))
         for op in products:
             self.rows[op].weakness += float(np.mean((peaks > 0) / power)) / self._count

@@ -28,10 +28,12 @@ class Histogram:
             return
         self.low, self.high = min(self.low, low), max(self.high, high)
         self._widen(2.0 ** math.frexp(max(-self.low, self.high, self._reach / 2))[1])
-        bins = np.floor(values.ravel() * np.float32(_BINS / 2 / self._reach)).astype(np.intp)
-        counts = np.bincount(bins + _BINS // 2, minlength=_BINS)
+        bins = values.ravel() * np.float32(_BINS / 2 / self._reach)
+        np.floor(bins, bins)
+        bins += _BINS // 2
+        counts = np.bincount(bins.astype(np.intp), minlength=_BINS)
         # Zero is stored exactly in any range, and after a ReLU it is half of all values.
-        counts[_BINS // 2] -= values.size - np.count_nonzero(values)
+        counts[_BINS // 2] -= np.count_nonzero(values == 0)
         self._counts += counts
 
     def _widen(self, reach: float) -> None:

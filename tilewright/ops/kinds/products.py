@@ -71,10 +71,8 @@ def _weighted(op: Op, axis: int, outputs: tuple[str, ...] = SCALED) -> None:
 def _operands(op: Op, a: Array, b: Array) -> tuple[Array, Array]:
     if not numerics.is_quantised(op.output):
         return a, b
-    return (
-        numerics.centred(op.inputs[0], a).astype(np.float64),
-        numerics.centred(op.inputs[1], b).astype(np.float64),
-    )
+    x, w = op.inputs[:2]
+    return numerics.centred(x, a, np.float64), numerics.centred(w, b, np.float64)
 
 
 def _result(op: Op, sums: Array) -> Array:

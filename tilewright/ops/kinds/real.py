@@ -9,25 +9,11 @@ from tilewright.errors import ModelError
 from tilewright.ops import checks, numerics
 from tilewright.ops.checks import ANY, BYTES, FLOAT
 from tilewright.ops.ir import Array, Op, Shape
-from tilewright.ops.kinds.unary import CURVE
+from tilewright.ops.kinds.unary import CURVE, normal_tail
 from tilewright.ops.registry import Trait, define, lines_up
 
-_ERF_REACH, _ERF_STEPS = 6, 512
-_ERF = np.array([math.erf(n / _ERF_STEPS) for n in range(_ERF_REACH * _ERF_STEPS + 1)])
-_ERF_SLOPE = 2 / math.sqrt(math.pi) * np.exp(-np.square(np.arange(len(_ERF)) / _ERF_STEPS))
 _PLAIN = tuple(name for name in ANY if name not in BYTES)
 _AFFINE = Trait.SCALES | Trait.BIASED | Trait.QUANTISABLE
-
-
-def _erf(x: Array) -> Array:
-    """NumPy has none. Taylor's series about a table's nearest point is within 1e-9."""
-    size = np.fmin(np.abs(x), _ERF_REACH, dtype=np.float64)
-    nearest = (size * _ERF_STEPS + 0.5).astype(np.intp)
-    point = nearest / _ERF_STEPS
-    past = size - point
-    return np.asarray(
-        np.sign(x) * (_ERF[nearest] + _ERF_SLOPE[nearest] * past * (1 - point * past))
-    )
 
 
 def _sigmoid(x: Array) -> Array:
@@ -44,7 +30,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Celu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x / alpha), x),
     "Cosh": np.cosh,
     "Elu": lambda x, alpha: np.where(x < 0, alpha * np.expm1(x), x),
-    "Erf": _erf,
+    "Erf": lambda x: np.copysign(1 - normal_tail(np.abs(x) * math.sqrt(2)) * 2, x),
     "HardSigmoid": lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1),
     "IsNaN": np.isnan,
     "LeakyRelu": lambda x, alpha: np.where(x < 0, alpha * x, x),

@@ -6,7 +6,7 @@ On 16 bits, those that LiteRT interpolates are so here, and the others are compu
 import ctypes
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ CLAMPS: dict[str, tuple[float | None, float | None]] = {
 CURVE = Trait.ELEMENTWISE | Trait.CURVE
 _RECTIFIER = CURVE | Trait.RECTIFIES
 _ROOT_BITS = 20
+_TAIL_REACH, _TAIL_STEPS = 9, 1024
 
 _Function = Callable[[Array], Array]
 
@@ -40,6 +41,29 @@ def _nearest(function: _Function) -> _Function:
 
 _exp, tanh = _nearest(np.exp), _nearest(np.tanh)
 _erfc = _nearest(np.vectorize(math.erfc, otypes=[np.float64]))
+
+
+@cache
+def _tail_table(dtype: "np.dtype[Any]") -> tuple[Array, Array]:
+    """The tail and its slope. Past the reach, both are zero."""
+    points = np.arange(_TAIL_REACH * _TAIL_STEPS) / _TAIL_STEPS
+    tails = np.array([math.erfc(point / math.sqrt(2)) / 2 for point in points.tolist()])
+    slopes = np.exp(-np.square(points) / 2) / math.sqrt(2 * math.pi)
+    return np.append(tails, 0).astype(dtype), np.append(slopes, 0).astype(dtype)
+
+
+def normal_tail(size: Array) -> Array:
+    """The share of a normal distribution above `size`, which is not negative.
+
+    NumPy has no error function. Taylor's series about a table's nearest point is within 1e-11.
+    """
+    tails, slopes = _tail_table(size.dtype)
+    size = np.minimum(size, _TAIL_REACH)
+    steps = np.rint(size * _TAIL_STEPS)
+    nearest, point = steps.astype(np.intp), steps / _TAIL_STEPS
+    past = size - point
+    slope = slopes.take(nearest, mode="clip") * (1 - point * past / 2)
+    return np.asarray(tails.take(nearest, mode="clip") - slope * past)
 
 
 def _from_libm(name: str, x: Array) -> Array:
@@ -133,7 +157,13 @@ _function("CEIL", np.ceil)
 _function("ROUND", np.rint)
 
 
-_curve("GELU", traits=_RECTIFIER)(lambda op, x: _through_floats(op, x, partial(_gelu, op)))
+@_curve("GELU", traits=_RECTIFIER)
+def _gelu_kernel(op: Op, x: Array) -> Array:
+    """Only a quantised result needs `erfc` to the last bit, which is 30 times as slow."""
+    if numerics.is_quantised(op.output) or op.attrs.get("approximate"):
+        return _through_floats(op, x, partial(_gelu, op))
+    size = np.fmin(np.abs(x), _TAIL_REACH)
+    return np.asarray(np.maximum(x, 0) - size * normal_tail(size))
 
 
 def _sigmoid_rule(op: Op) -> Shape:

@@ -19,7 +19,7 @@ from tilewright.compiler.units.window.matrices import Matrices
 from tilewright.compiler.units.window.tiling import Chunk, Tiling
 from tilewright.compiler.views import Ints, View
 from tilewright.isa import rates
-from tilewright.isa.formats import Alu, Buffer, Engine, Gemm, Source
+from tilewright.isa.formats import Alu, Buffer, Engine, Gemm, Post, Source
 from tilewright.jit.regions import Footprint
 
 
@@ -63,12 +63,16 @@ class TileWriter:
         self._row_cuts: set[int] = set()
         col_cuts: set[int] = set()
         if layer.finish.average:
-            # The divisor is a field of the instruction, so a tile has only one.
             self._counts = (
                 layer.y.inside(layer.dst.shape[2], layer.src.shape[2]),
                 layer.x.inside(layer.dst.shape[3], layer.input_width),
             )
-            self._row_cuts, col_cuts = map(_changes, self._counts)
+            # The divisor is a field of POST, so a tile has only one, unless repeating all its
+            # chunks for each would take more instructions than finishing it row by row.
+            cuts, chunks = [*map(_changes, self._counts)], len(tiling.slabs[0].chunks)
+            by_rows = layer.dst.shape[2] * tiling.widest < (len(cuts[0]) + 1) * chunks
+            if layer.finish.join or not by_rows:
+                self._row_cuts, col_cuts = cuts
         self._cols = _pieces(range(layer.dst.shape[3]), col_cuts, tiling.cols)
 
     def tasks(self, rows: range) -> Iterator[Task]:
@@ -204,34 +208,58 @@ class TileWriter:
             fields["param"] = builder.fill(Buffer.PARAMS, params)
         if self._table:
             fields["table"] = builder.fill(Buffer.TABLES, self._table) // self._table.rows
-        if finish.average and not finish.join:
-            fields["multiplier"], fields["shift"] = reciprocal(self._taps(box))
         if layer.other:
             at = self._second_operand(self._other_box(box), layer.other)
             fields |= {"other": at.address, "other_y": at.y_step, "other_x": at.x_step}
         at, sums = self._places(box, [SUM.itemsize] * len(accs) if finish.join else [])
         for acc, to in zip(accs, sums or [at], strict=True):
-            builder.push(
-                replace(
-                    finish.post,
-                    source=self._source,
-                    acc=acc,
-                    channels=len(box.channels),
-                    rows=len(box.rows),
-                    cols=len(box.cols),
-                    dst=to.address,
-                    dst_y=to.y_step,
-                    dst_x=to.x_step,
-                    biased=finish.bias is not None and acc == accs[-1],
-                    per_channel=finish.scales is not None,
-                    **fields,
-                )
+            post = replace(
+                finish.post,
+                source=self._source,
+                acc=acc,
+                channels=len(box.channels),
+                rows=len(box.rows),
+                cols=len(box.cols),
+                dst=to.address,
+                dst_y=to.y_step,
+                dst_x=to.x_step,
+                biased=finish.bias is not None and acc == accs[-1],
+                per_channel=finish.scales is not None,
+                **fields,
             )
+            for each in self._divided(post, box) if finish.average and not finish.join else [post]:
+                builder.push(each)
         if finish.join:
             joiner = finish.join.on_tile(box.channels, self._taps(box), context.config)
             joiner.push(box, [*sums, at], layer.dst.shape[0], builder)
         if self._stored:
             context.move_box(Engine.STORE, layer.dst, box, at)
+
+    def _divided(self, post: Post, box: Box) -> Iterator[Post]:
+        """An average's whole tile, or else each run of a row that has one divisor."""
+        lanes = self._context.config.block_out
+        taps = np.outer(self._counts[0][box.rows], self._counts[1][box.cols]).clip(1)
+        if taps.min() == taps.max():
+            multiplier, shift = reciprocal(int(taps[0, 0]))
+            yield replace(post, multiplier=multiplier, shift=shift)
+            return
+        runs = _pieces(range(post.cols), _changes(self._counts[1][box.cols]), post.cols)
+        blocks = enumerate(split(range(post.channels), lanes))
+        for (block, channels), row, run in product(blocks, range(post.rows), runs):
+            multiplier, shift = reciprocal(int(taps[row, run.start]))
+            other = row * post.other_y + run.start * post.other_x
+            other += 0 if post.other_splat else channels.start
+            yield replace(
+                post,
+                other=post.other + other if self._layer.other else 0,
+                acc=post.acc + (block * post.rows + row) * post.cols + run.start,
+                channels=len(channels),
+                rows=1,
+                cols=len(run),
+                dst=post.dst + row * post.dst_y + run.start * post.dst_x + channels.start,
+                multiplier=multiplier,
+                shift=shift,
+            )
 
     def _places(self, box: Box, scratch: list[int]) -> tuple[Place, list[Place]]:
         """For a tile's result, and for other numbers of these sizes that it needs meanwhile."""
