@@ -63,6 +63,7 @@ class Config:
     )
     program_depth: int = _key(256, _powers(128, 1024), "micro-ops that the vector unit holds")
     curve_depth: int = _key(1024, _powers(512, 4096), "table entries of each vector lane")
+    block_scales: int = _key(0, range(2), "1 lets GEMM scale blocks of weights, and split bytes")
     lut_rows: int = _key(0, range(0, 65, 2), "rows of the array that multiply in LUTs, not DSPs")
     lut_taps: int = _key(0, range(8), "taps of the ALU that multiply in LUTs, not DSPs")
     cores: int = _key(1, range(1, 9), "copies of the accelerator, which share out a batch")
@@ -90,6 +91,9 @@ class Config:
         self._require("dsp_chain", 1, self.block_in, f"block_in = {self.block_in}")
         self._require("lut_rows", 0, self.block_in, f"block_in = {self.block_in}")
         self._require("lut_taps", 0, self.alu_taps, f"alu_taps = {self.alu_taps}")
+        if self.block_scales:
+            self._require("weight_bits", 8, 8, "block_scales = 1")
+            self._require("vector_lanes", 1, None, "block_scales = 1")
         self._require("post_lanes", 1, self.block_out, f"block_out = {self.block_out}")
         self._require(
             "bus_bits",

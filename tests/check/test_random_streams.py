@@ -8,7 +8,7 @@ from tests.helpers.configs import CONFIGS
 from tests.helpers.streams import with_stream
 from tilewright.check import regress
 from tilewright.check.random_streams import BINS, bins_hit, random_job
-from tilewright.check.random_streams.coverage import VECTOR_BINS
+from tilewright.check.random_streams.coverage import SCALED_BINS, VECTOR_BINS
 from tilewright.check.random_streams.parallel import PARALLEL_BINS
 from tilewright.config import Config
 from tilewright.isa.checker import check
@@ -104,7 +104,7 @@ def test_engines_overlap():
 @pytest.mark.parametrize(
     ("name", "bins"),
     [
-        ("batch2", set(BINS) - {*PARALLEL_BINS, *VECTOR_BINS}),
+        ("batch2", set(BINS) - {*PARALLEL_BINS, *VECTOR_BINS, *SCALED_BINS}),
         ("wide", PARALLEL_BINS),
         pytest.param("vector-mixed", VECTOR_BINS, marks=pytest.mark.slow),
     ],

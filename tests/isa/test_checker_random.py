@@ -46,6 +46,8 @@ def window_reads(i, uops, config):
         reads |= cells(
             *(("WEIGHTS", weight, -(-run // config.block_in)) if gemm else ("TAPS", weight, 1))
         )
+        if gemm and i.scaled:
+            reads.add(("SCALES", (i.scale + block) // 8))
         for row, col in product(range(i.rows), range(i.cols if gemm else i.cols + i.taps - 1)):
             y = (i.y + uop.dy + row * i.y_step + half) % (2 * half) - half
             x = (i.x + uop.dx + block * i.block_step + col * i.x_step + half) % (2 * half) - half
@@ -97,13 +99,13 @@ def move_cells(i, config):
     return reads, writes
 
 
-def gathered(i, offsets):
+def offset_runs(segment, i, offsets):
     """An offset of None is computed."""
-    reads = cells("OFFSETS", i.index, i.cols)
+    runs = set()
     for y, (x, offset) in product(range(i.rows), enumerate(offsets[i.index :][: i.cols])):
         start = i.dram + y * i.dram_y + x * i.dram_x + (offset or 0)
-        reads |= cells(i.segment.name, start, i.length + i.limit * (offset is None))
-    return reads
+        runs |= cells(segment, start, i.length + i.limit * (offset is None))
+    return runs
 
 
 def footprints(stream, job, config):
@@ -119,8 +121,9 @@ def footprints(stream, job, config):
             segment = getattr(i, "segment", Segment.DATA).name
             dram = strided([segment], i, i.dram, i.dram_y, i.dram_x, i.length)
             sram = strided([i.plane], i, i.sram, i.sram_y, i.sram_x, i.length)
-            dram = gathered(i, held[Buffer.OFFSETS]) if getattr(i, "indexed", False) else dram
-            yield (dram, sram) if isinstance(i, Load) else (sram, dram)
+            dram = offset_runs(segment, i, held[Buffer.OFFSETS]) if i.indexed else dram
+            offsets = cells("OFFSETS", i.index, i.cols * i.indexed)
+            yield (dram | offsets, sram) if isinstance(i, Load) else (sram | offsets, dram)
         elif isinstance(i, Fill):
             for n in range(i.rows if i.buffer in decoders else 0):
                 row = job.constants[(i.beat + n * i.beats) * bus :][: i.beats * bus].tobytes()
@@ -138,7 +141,8 @@ def footprints(stream, job, config):
                 strided(range(config.batch), i, i.dst, i.dst_y, i.dst_x, length),
             )
         else:
-            written = cells(i.engine.name, i.acc, i.blocks * i.rows * i.cols)
+            blocks = 1 if getattr(i, "scaled", False) else i.blocks
+            written = cells(i.engine.name, i.acc, blocks * i.rows * i.cols)
             yield window_reads(i, held[Buffer.UOPS], config), written
 
 

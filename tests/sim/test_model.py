@@ -16,7 +16,7 @@ from tests.helpers.streams import any_value, with_stream
 from tilewright.check.random_streams import random_job
 from tilewright.config import Config
 from tilewright.errors import ToolError
-from tilewright.isa.formats import Fault, Load, Post
+from tilewright.isa.formats import Fault, Post
 from tilewright.isa.layout import decode, layout
 from tilewright.isa.vector import Move, Vector
 from tilewright.runtime.backend import DeviceFault
@@ -86,7 +86,7 @@ def test_a_damaged_field_of_the_vector_unit_has_the_same_fault():
         job = random_job(config, seed, 45)
         whole = [dataclasses.replace(i, wait=0, signal=0) for i in decode(job.stream, config)]
         for index, i in enumerate(whole):
-            if not (isinstance(i, Vector | Move) or (isinstance(i, Load) and i.indexed)):
+            if not (isinstance(i, Vector | Move) or getattr(i, "indexed", False)):
                 continue
             # Other micro-ops would be ill formed, and counts could take very long.
             fixed = "wait", "signal", "uop", "uops", "rows", "length", "matrices"

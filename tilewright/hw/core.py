@@ -148,7 +148,7 @@ class Core(wiring.Component):
             move = self._add(m, "move", MoveEngine(config))
             readers += [vector.source, shared_reader(m, store.source, move.source)]
             writers += [vector.result, move.result]
-            listeners += [load.fill, vector.fill]
+            listeners += [load.fill, store.fill, vector.fill]
             units += [vector, move]
             connect(m, move.weights, fill.moved)
         else:

@@ -25,6 +25,8 @@ VALUE_DELAY = 1 + DRAIN_LATENCY
 """From an update's command to its values. The result is written in the cycle after those."""
 SETTLE = BUFFER_LATENCY + 1
 """Cycles after an update in which another would still read the row's old value."""
+SCALING_CYCLES = 2
+"""That an output of a scaled GEMM takes, since there are multipliers for half of its lanes."""
 TAP_STAGES = BUFFER_LATENCY + 4
 SCALE_STAGES = 10
 LUT_TAP_STAGES = 4
@@ -64,7 +66,7 @@ class Depths:
     """Beats between STORE's notes and the bus: as many as pass while one makes that way."""
 
     offset_stages: int = BUFFER_LATENCY + 1
-    """What each run of an indexed LOAD waits in its loops, to read its offset and add it."""
+    """What each run of an indexed transfer waits in its loops, to read its offset and add it."""
 
     move_stages: int = 2 + ACCESS_STAGES
     """From MOVE's loops over rows, or over columns, to their backlog: stride, address, access."""
@@ -85,6 +87,7 @@ class Depths:
     """From the last of a read's turns to its place in that queue, a cycle ahead of its data."""
     gemm_latency: int
     """From that grant, or from that queue, to the first accumulator row."""
+    scaling_cycles: int = SCALING_CYCLES
     alu_stages: int = TAP_STAGES + 1
     alu_latency: int
     value_delay: int = VALUE_DELAY

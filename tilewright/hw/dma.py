@@ -9,19 +9,31 @@ from amaranth.utils import exact_log2
 
 from tilewright.config import Config
 from tilewright.hw.bits import select
+from tilewright.hw.buffers import FilledBuffer, fill_port
 from tilewright.hw.bus import Splitter
-from tilewright.hw.depths import depths
+from tilewright.hw.depths import BUFFER_LATENCY, depths
 from tilewright.hw.engine import engine_ports
 from tilewright.hw.loops import Loops, span_fields
 from tilewright.hw.pipeline import Pipeline, Relay, Stage
 from tilewright.hw.streams import Fifo, Port, at_least
-from tilewright.isa.formats import ADDRESS_BITS, Fault, Fill, Load, Segment, Store, act_bits
+from tilewright.isa.formats import (
+    ADDRESS_BITS,
+    OFFSET_DEPTH,
+    Buffer,
+    Fault,
+    Fill,
+    Load,
+    Segment,
+    Store,
+    act_bits,
+)
 
 
 class DmaEngine(wiring.Component):
     """Turns runs of bytes into bursts, while earlier runs and instructions still move their data.
 
-    `sizes` holds each segment's bytes.
+    `sizes` holds each segment's bytes. With the vector unit, LOAD and STORE each hold a copy of
+    OFFSETS, which they hear of on `fill`.
     """
 
     instruction: Port
@@ -29,6 +41,7 @@ class DmaEngine(wiring.Component):
     sizes: list[Signal]
     bus: Port
     buses: list[Port]
+    fill: Port
 
     def __init__(
         self, config: Config, kind: type[Load | Store | Fill], ports: dict[str, wiring.Member]
@@ -37,6 +50,8 @@ class DmaEngine(wiring.Component):
         self._depths = depths(config)
         self._kind = kind
         sizes = {"sizes": In(ADDRESS_BITS).array(len(Segment))}
+        if config.vector_lanes and kind is not Fill:
+            ports["fill"] = In(fill_port(config))
         super().__init__(engine_ports(kind, config) | sizes | ports)
         self.buses = [getattr(self, name) for name in ports if name.startswith("bus")]
 
@@ -84,8 +99,37 @@ class DmaEngine(wiring.Component):
     def _offer(
         self, m: Module, pipeline: Pipeline, loops: Loops, advance: Signal, values: dict[str, Any]
     ) -> Relay:
-        """Stage 0 of the runs: the loops' `values`, and whether they are already at fault."""
-        return pipeline.relay(loops.valid, advance, **values, refused=Const(0), beyond=Const(0))
+        """Stage 0 of the runs: the loops' `values`, and whether they are already at fault.
+
+        An indexed run waits in the loops for its offset, so that plain ones lose no cycle.
+        """
+        if not self._config.vector_lanes:
+            return pipeline.relay(loops.valid, advance, **values, refused=Const(0), beyond=Const(0))
+        m.submodules.offsets = offsets = FilledBuffer(self._config, Buffer.OFFSETS)
+        i, dram, asked, summed = loops.item, values["dram"], Signal(), Signal()
+        s = pipeline.start(loops.valid & i.indexed & ~asked)
+        row = loops.affine("entry", len(i.index), lambda i: i.index, [Const(0), Const(1)])
+        m.d.comb += [*offsets.listen(self.fill), offsets.read.eq(s.valid), offsets.address.eq(row)]
+        s = s.after(BUFFER_LATENCY)
+        arrived = s.valid
+        s = s.then(
+            dram=dram + offsets.row,
+            beyond=offsets.row > i.limit,
+            refused=i.index + i.cols >= OFFSET_DEPTH,
+        )
+        self._depths.expect(offset_stages=s.number)
+        ready, valid = Signal(), loops.valid & (summed | ~i.indexed)
+        m.d.comb += advance.eq(valid & ready)
+        m.d.sync += [
+            asked.eq(loops.valid & ~advance),
+            summed.eq(arrived | summed & ~ready),
+        ]
+        values |= {
+            "dram": Mux(i.indexed, s.dram, dram),
+            "beyond": i.indexed & s.beyond,
+            "refused": i.indexed & s.refused,
+        }
+        return pipeline.relay(valid, ready, **values)
 
     def _strided(self, m: Module, bus_error: Signal) -> Port:
         """Request a LOAD's or STORE's runs. The notes are spans of bus beats."""

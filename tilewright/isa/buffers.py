@@ -15,6 +15,8 @@ from tilewright.isa.formats import (
     ADD_SHIFT,
     ADDRESS_BITS,
     OFFSET_DEPTH,
+    SCALE_BITS,
+    SCALE_SETS,
     SCALED_BITS,
     SHIFT_BITS,
     Buffer,
@@ -74,7 +76,12 @@ def shape(buffer: Buffer, config: Config) -> Shape:
         ),
         Buffer.PROGRAM: (config.program_depth, layout(VectorUop, config).bits, 1),
         Buffer.CURVES: (config.curve_depth, LANE_BITS, config.vector_lanes),
-        Buffer.OFFSETS: (OFFSET_DEPTH, ADDRESS_BITS, 1),
+        Buffer.OFFSETS: (OFFSET_DEPTH, ADDRESS_BITS, 2),
+        Buffer.SCALES: (
+            config.weight_depth // SCALE_SETS,
+            SCALE_SETS * max(config.block_out * SCALE_BITS, config.bus_bits),
+            1,
+        ),
     }[buffer]
     return Shape(depth, bits, -(-bits // config.bus_bits), copies)
 
@@ -83,10 +90,12 @@ def shape(buffer: Buffer, config: Config) -> Shape:
 def port_share(config: Config) -> int:
     """The beats of a row that FILL brings through one port, before the next port takes over.
 
-    At least two, so that the hardware's count within a share has a bit.
+    At least two, so that the hardware's count within a share has a bit. And the same beat of
+    every set of scales goes to one memory, so those come through one port.
     """
     longest = max(shape(buffer, config).beats for buffer in filled_buffers(config))
-    return 1 << max((-(-longest // config.core_ports) - 1).bit_length(), 1)
+    least = SCALE_SETS if config.block_scales else 2
+    return max(1 << (-(-longest // config.core_ports) - 1).bit_length(), least)
 
 
 def sram_bytes(config: Config) -> int:
@@ -135,6 +144,24 @@ def pack_weights(values: NDArray[np.int8], buffer: Buffer, config: Config) -> Ro
         )
     halves = values.reshape(len(values), -1).view(np.uint8) & 0xF
     return pack_rows(halves[:, ::2] | halves[:, 1::2] << 4, config)
+
+
+def pack_scales(sets: NDArray[np.int16], config: Config) -> Rows:
+    """Rows of SCALES from `sets[block, block_out]`, the last one made up with zeros.
+
+    A row holds its sets' first beats, then their second ones, and so on. So each memory port's
+    share is some lanes of every set, and all ports bring scales at once.
+    """
+    beats = pack_rows(np.pad(sets.astype("<i2"), ((0, -len(sets) % SCALE_SETS), (0, 0))), config)
+    rows = beats.reshape(len(beats) // SCALE_SETS, SCALE_SETS, -1, config.bus_bytes)
+    return rows.swapaxes(1, 2).reshape(len(rows), -1)
+
+
+def unpack_scales(rows: Rows, config: Config) -> NDArray[np.int16]:
+    """The sets in rows of SCALES."""
+    beats = rows.reshape(len(rows), -1, SCALE_SETS, config.bus_bytes).swapaxes(1, 2)
+    sets: NDArray[np.int16] = beats.reshape(len(rows) * SCALE_SETS, -1).view("<i2")
+    return sets[:, : config.block_out]
 
 
 def pack_uops(uops: Sequence[Uop] | Sequence[VectorUop], config: Config) -> Rows:

@@ -4,7 +4,7 @@ A field's width is a function of the config, and `layout.py` turns widths into b
 `tilewright.sim.spec` gives each instruction's exact meaning.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import MISSING, dataclass, field
 from enum import IntEnum
 from typing import Any, ClassVar, cast
@@ -24,6 +24,13 @@ ADD_SHIFT = 19
 """How far `Mode.ADD` shifts its linear operand left."""
 OFFSET_DEPTH = 64
 """Rows of the OFFSETS buffer."""
+BLOCK_SUM_BITS = 24
+"""Width at which a block's sum wraps before it is scaled. With SCALE_BITS it fits one DSP block."""
+SCALE_BITS = 16
+SCALE_SHIFT = 10
+"""How far the product of a block's sum and its scale is shifted right, rounding down."""
+SCALE_SETS = 8
+"""In a row of SCALES. A set holds a scale for each output of one block."""
 
 
 class Engine(IntEnum):
@@ -96,11 +103,29 @@ class Buffer(IntEnum):
     PROGRAM = 5
     CURVES = 6
     OFFSETS = 7
+    SCALES = 8
 
 
 def filled_buffers(config: Config) -> tuple[Buffer, ...]:
-    """PROGRAM and those after it come with the vector unit."""
-    return tuple(Buffer)[: None if config.vector_lanes else Buffer.PROGRAM]
+    """PROGRAM and those after it come with the vector unit, but SCALES with block scales."""
+    end = Buffer.SCALES if config.vector_lanes else Buffer.PROGRAM
+    return tuple(Buffer)[: None if config.block_scales else end]
+
+
+class Part(IntEnum):
+    """The bits of each weight byte that count. LOW gives 0 to 15, and HIGH 16 times -8 to 7."""
+
+    WHOLE = 0
+    LOW = 1
+    HIGH = 2
+
+    @property
+    def mask(self) -> int:
+        return {Part.LOW: 0x0F, Part.HIGH: 0xF0}.get(self, 0xFF)
+
+
+def weight_parts(config: Config) -> tuple[Part, ...]:
+    return tuple(Part) if config.block_scales else (Part.WHOLE,)
 
 
 class AluOp(IntEnum):
@@ -214,8 +239,10 @@ def _row(config: Config) -> int:
 
 
 def _row_beats(config: Config) -> int:
-    # No row of any buffer is longer than a weight tile plus 16 bytes for each output.
-    return index_bits(-(-(config.block_in + 16) * config.block_out // config.bus_bytes))
+    # No row of any buffer is longer than a weight tile plus 16 bytes for each output, unless it
+    # is one of SCALES that gives each set a beat.
+    beats = -(-(config.block_in + 16) * config.block_out // config.bus_bytes)
+    return index_bits(max(beats, SCALE_SETS * config.block_scales))
 
 
 def _byte(config: Config) -> int:
@@ -253,9 +280,11 @@ def flag(doc: str) -> Any:
     return uint(1, doc, False)
 
 
-def choice(default: IntEnum, doc: str, **extra: Any) -> Any:
-    """`members`, a function of the config, may say that only the first few are legal."""
-    return uint(index_bits(len(type(default))), doc, default, enum=type(default), **extra)
+def choice(default: IntEnum, doc: str, members: Callable[[Config], Sized] | None = None) -> Any:
+    """`members` may say that only the first few are legal. If that is one, it takes no bits."""
+    kind = type(default)
+    legal = members or (lambda _: kind)
+    return uint(lambda c: (len(legal(c)) - 1).bit_length(), doc, default, enum=kind, members=legal)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -280,7 +309,10 @@ class Instruction:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Transfer(Instruction):
-    """`rows` x `cols` runs of `length` bytes, at any alignment on both sides."""
+    """`rows` x `cols` runs of `length` bytes, at any alignment on both sides.
+
+    If it is `indexed`, run `x` of each row lies further on in DRAM by OFFSETS row `index + x`.
+    """
 
     dram: int = uint(ADDRESS_BITS, "offset of the first byte in its segment", MISSING)
     sram: int = uint(act_bits, "scratchpad address of the first byte", MISSING)
@@ -292,6 +324,9 @@ class Transfer(Instruction):
     sram_x: int = uint(act_bits, "scratchpad step between runs")
     sram_y: int = uint(act_bits, "scratchpad step between rows")
     plane: int = uint(plane_bits, "plane of the scratchpad")
+    indexed: bool = uint(_with_vector(1), "add an offset to each run's DRAM address", False)
+    index: int = uint(_with_vector(index_bits(OFFSET_DEPTH)), "OFFSETS row of the first run")
+    limit: int = uint(_with_vector(ADDRESS_BITS), "an unsigned offset above this is a fault")
 
     @property
     def dram_stop(self) -> int:
@@ -301,18 +336,12 @@ class Transfer(Instruction):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Load(Transfer):
-    """Copy strided bytes from DRAM to the scratchpad.
-
-    If it is `indexed`, run `x` of each row lies further on in DRAM by OFFSETS row `index + x`.
-    """
+    """Copy strided bytes from DRAM to the scratchpad."""
 
     opcode = 1
     engine = Engine.LOAD
 
     segment: Segment = choice(Segment.DATA, "window that is read")
-    indexed: bool = uint(_with_vector(1), "add an offset to each run's DRAM address", False)
-    index: int = uint(_with_vector(index_bits(OFFSET_DEPTH)), "OFFSETS row of the first run")
-    limit: int = uint(_with_vector(ADDRESS_BITS), "an unsigned offset above this is a fault")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -370,10 +399,18 @@ class Window(Instruction):
     src_zero: int = uint(_byte, "the byte that stands for zero in the input")
     weight_zero: int = sint(_byte, "subtracted from every weight")
 
+    @property
+    def acc_rows(self) -> int:
+        return self.blocks * self.rows * self.cols
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Gemm(Window):
-    """Each micro-op multiplies `run` consecutive input bytes by consecutive weight tiles."""
+    """Each micro-op multiplies `run` consecutive input bytes by consecutive weight tiles.
+
+    If it is `scaled`, all blocks go to the same `rows` x `cols` accumulator rows. Block `b` adds
+    its sums times set `scale + b` of SCALES, and only the first may replace what the rows hold.
+    """
 
     opcode = 4
     engine = Engine.GEMM
@@ -381,6 +418,20 @@ class Gemm(Window):
     run: int = count(
         lambda c: index_bits(c.weight_depth * c.block_in), "bytes read by a micro-op", MISSING
     )
+    part: Part = choice(Part.WHOLE, "bits of each weight byte that count", weight_parts)
+    scaled: bool = uint(lambda c: c.block_scales, "scale the blocks, and add them up", False)
+    scale: int = uint(
+        lambda c: c.block_scales * index_bits(c.weight_depth), "set of scales of the first block"
+    )
+
+    @property
+    def acc_rows(self) -> int:
+        return (1 if self.scaled else self.blocks) * self.rows * self.cols
+
+    @property
+    def scale_rows(self) -> range:
+        """The rows of SCALES that hold its sets, if it is scaled."""
+        return range(self.scale // SCALE_SETS, -(-(self.scale + self.blocks) // SCALE_SETS))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -15,6 +15,7 @@ ENUMS: tuple[type[IntEnum | IntFlag], ...] = (
     formats.Engine,
     formats.Segment,
     formats.Buffer,
+    formats.Part,
     formats.AluOp,
     formats.Source,
     formats.Rounding,
@@ -102,7 +103,7 @@ def _config(config: Config) -> Iterator[str]:
             yield _define(key.name, value, key.metadata["doc"])
     for name in ("ISA_VERSION", "SEGMENT_ALIGNMENT", "DEFAULT_WATCHDOG", "COUNTER_BITS"):
         yield _define(name, getattr(registers, name))
-    for name in ("TOKEN_BITS", "ADD_SHIFT"):
+    for name in ("TOKEN_BITS", "ADD_SHIFT", "BLOCK_SUM_BITS", "SCALE_SHIFT", "SCALE_SETS"):
         yield _define(name, getattr(formats, name))
 
 

@@ -50,8 +50,7 @@ class Layout(Generic[T]):
         self.bits = OPCODE_BITS if self.opcode else 0
         for declared in dataclasses.fields(kind):
             traits = {**declared.metadata, "width": declared.metadata["width"](config)}
-            legal = traits["members"](config) if "members" in traits else traits.get("enum", ())
-            traits["members"] = tuple(legal)
+            traits["members"] = tuple(traits["members"](config)) if "enum" in traits else ()
             self.fields[declared.name] = Field(declared.name, self.bits, **traits)
             self.bits += traits["width"]
         self.present = [field for field in self.fields.values() if field.width]

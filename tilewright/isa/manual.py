@@ -13,8 +13,8 @@ from tilewright.isa.formats import (
     INSTRUCTIONS,
     AluOp,
     Buffer,
+    Gemm,
     Instruction,
-    Load,
     Transfer,
     Uop,
     Window,
@@ -34,7 +34,7 @@ _REPEATS = {
 
 def renewed(page: str) -> str:
     """The page, with everything after its mark written afresh."""
-    config, later = Config(), Config(vector_lanes=8)
+    config, later = Config(), Config(vector_lanes=8, block_scales=1)
     shapes = {buffer: buffers.shape(buffer, config) for buffer in Buffer}
     sections = [
         page.partition(MARK)[0] + MARK,
@@ -44,10 +44,12 @@ def renewed(page: str) -> str:
         *(_shared(base, config) for base in (Transfer, Window)),
         *(_own(kind, config) for kind in INSTRUCTIONS),
         _format("Micro-ops", Uop, config),
-        "## Formats of the vector unit",
-        "Bits and ranges are those of `reference` with `vector_lanes`, whose masks have two more "
-        "bits each. `in1` to `in5`, `out0` and `out1` follow `in0`, with the same four fields.",
-        _own(Load, later),
+        "## Formats of the vector unit and of block scales",
+        "Bits and ranges are those of `reference` with `vector_lanes` and `block_scales`, whose "
+        "masks have two more bits each, and FILL's `buffer` one. `in1` to `in5`, `out0` and `out1` "
+        "follow `in0`, with the same four fields.",
+        _shared(Transfer, later),
+        _own(Gemm, later),
         *(_own(kind, later) for kind in VECTOR_INSTRUCTIONS),
         _format("Vector micro-ops", VectorUop, later),
         "## ALU operations",
@@ -101,8 +103,9 @@ def _format(title: str, kind: type[Instruction | Uop | VectorUop], config: Confi
         if f.name in own and fields[f.name].width
     ]
     doc = inspect.getdoc(kind) or ""
-    # The rest of LOAD's is about fields that only the vector unit brings.
-    parts = [f"### {title}", doc if config.vector_lanes or kind is not Load else doc.split("\n")[0]]
+    # The rest of its description is about the fields that this config lacks.
+    whole = all(field.width for name, field in fields.items() if name in own)
+    parts = [f"### {title}", doc if whole else doc.split("\n")[0]]
     if rows:
         parts.append(_table(("Field", "Bits", "Values", "Default", "Meaning"), rows))
     return "\n\n".join(parts)

@@ -38,11 +38,14 @@ _KEEPING_TURN, _SHORTEST_TURN = 16, 4
 _VECTOR_LATENCY, _MOVE_LATENCY = 36, 22
 """Both engines run one instruction at a time, so each pays for the way through their pipelines."""
 _TILE_LATENCY = 13
+_SCALING_CYCLES, _SHORTEST_SCALED_BLOCK = 2, 4
+"""An output is scaled in halves, and its row cannot be read again until it has been written."""
 
 
-def gemm_cycles(pixels: int, weight_rows: int, config: Config) -> int:
+def gemm_cycles(pixels: int, weight_rows: int, config: Config, scaled: bool = False) -> int:
     """Of one block. A weight tile meets a group of pixels in a cycle, which leave one by one."""
-    return max(-(-pixels // config.pixels) * weight_rows, pixels)
+    leaving = max(_SCALING_CYCLES * pixels, _SHORTEST_SCALED_BLOCK) if scaled else pixels
+    return max(-(-pixels // config.pixels) * weight_rows, leaving)
 
 
 def fill_cycles(buffer: Buffer, config: Config) -> int:
@@ -167,9 +170,8 @@ def demand(i: Instruction, config: Config) -> tuple[int, int]:
         _, bursts_by_row = run_at((i.beat + np.arange(i.rows) * i.beats) * bus, share * bus, config)
         return i.rows * max(share, -(-i.beats // share)), int(bursts_by_row.sum())
     if isinstance(i, Gemm):
-        return i.blocks * gemm_cycles(
-            i.rows * i.cols, i.uops * -(-i.run // config.block_in), config
-        ), 0
+        tiles = i.uops * -(-i.run // config.block_in)
+        return i.blocks * gemm_cycles(i.rows * i.cols, tiles, config, i.scaled), 0
     if isinstance(i, Alu):
         return alu_cycles(i.rows, i.cols, i.taps, i.blocks * i.uops), 0
     if isinstance(i, Post):

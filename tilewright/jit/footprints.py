@@ -18,7 +18,6 @@ from tilewright.isa.formats import (
     Segment,
     Source,
     Store,
-    Transfer,
     Uop,
     coordinate_bits,
 )
@@ -32,11 +31,8 @@ def footprint(instruction: Instruction, kernel: Sequence[Uop], config: Config) -
     The CONST segment is left out, because nothing writes it. Planes are not told apart.
     """
     match instruction:
-        case Load():
-            return _load(instruction)
-        case Store():
-            dram, sram = _transfer(instruction)
-            return Footprint([sram], [dram])
+        case Load() | Store():
+            return _transfer(instruction)
         case Fill():
             return _fill(instruction, config)
         case Gemm() | Alu():
@@ -56,20 +52,16 @@ def footprint(instruction: Instruction, kernel: Sequence[Uop], config: Config) -
     raise TypeError(f"no footprint is defined for {type(instruction).__name__}")
 
 
-def _transfer(i: Transfer) -> tuple[Region, Region]:
-    return (
-        strided(DATA, i.dram, i.length, (i.rows, i.dram_y), (i.cols, i.dram_x)),
-        strided(SCRATCHPAD, i.sram, i.length, (i.rows, i.sram_y), (i.cols, i.sram_x)),
-    )
-
-
-def _load(i: Load) -> Footprint:
-    dram, sram = _transfer(i)
+def _transfer(i: Load | Store) -> Footprint:
+    dram = strided(DATA, i.dram, i.length, (i.rows, i.dram_y), (i.cols, i.dram_x))
+    sram = strided(SCRATCHPAD, i.sram, i.length, (i.rows, i.sram_y), (i.cols, i.sram_x))
     reads = []
     if i.indexed:
-        # The offsets are known only at run time, so it may read as far as `limit` allows.
+        # The offsets are known only at run time, so it may reach as far as `limit` allows.
         dram = Region(DATA, dram.start, dram.stop + i.limit)
         reads.append(dense(Buffer.OFFSETS.name, i.index, i.cols))
+    if isinstance(i, Store):
+        return Footprint([*reads, sram], [dram])
     return Footprint([*reads, dram] if i.segment == Segment.DATA else reads, [sram])
 
 
@@ -96,7 +88,9 @@ def _window(i: Gemm | Alu, kernel: Sequence[Uop], config: Config) -> Footprint:
         dense(buffer.name, i.weight + min(weights), span),
         *_inputs(i, kernel, cols, run, config),
     ]
-    return Footprint(reads, [dense(source.name, i.acc, i.blocks * i.rows * i.cols)])
+    if isinstance(i, Gemm) and i.scaled:
+        reads.append(dense(Buffer.SCALES.name, i.scale_rows.start, len(i.scale_rows)))
+    return Footprint(reads, [dense(source.name, i.acc, i.acc_rows)])
 
 
 def _axis(offsets: list[int], count: int, step: int, config: Config) -> tuple[int, int, int]:

@@ -97,14 +97,21 @@ def dram_timing(latency: int | None, platform: Platform | None = None) -> DramTi
 
 
 def open_simulator(
-    backend: str, config: Config, dram_latency: int | None = None, platform: Platform | None = None
+    backend: str,
+    config: Config,
+    dram_latency: int | None = None,
+    platform: Platform | None = None,
+    timed: bool = True,
 ) -> SimulatedDevice:
-    """Each back end is imported on first use, since some are slow to load or optional."""
+    """Each back end is imported on first use, since some are slow to load or optional.
+
+    Unless it is `timed`, the model computes only values, and reports no cycles.
+    """
     timing = dram_timing(dram_latency, platform)
     if backend == "model":
         from tilewright.sim.model import ModelDevice
 
-        return SimulatedDevice(ModelDevice(config, timing), backend, platform)
+        return SimulatedDevice(ModelDevice(config, timing, timed=timed), backend, platform)
     if backend == "rtl":
         from tilewright.sim.rtl import RtlDevice
 

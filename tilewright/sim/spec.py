@@ -16,6 +16,8 @@ from tilewright.errors import StreamError
 from tilewright.isa import buffers, custom
 from tilewright.isa.formats import (
     ADD_SHIFT,
+    BLOCK_SUM_BITS,
+    SCALE_SHIFT,
     SCALED_BITS,
     TOKEN_BITS,
     Alu,
@@ -28,6 +30,7 @@ from tilewright.isa.formats import (
     Instruction,
     Load,
     Mode,
+    Part,
     Post,
     Rounding,
     Segment,
@@ -133,14 +136,14 @@ class Machine:
         require(i.plane < self.config.batch)
         for y in range(i.rows):
             for x in range(i.cols):
-                offset = self._offset(i, x) if isinstance(i, Load) and i.indexed else 0
+                offset = self._offset(i, x) if i.indexed else 0
                 dram = i.dram + y * i.dram_y + x * i.dram_x + offset
                 sram = i.sram + y * i.sram_y + x * i.sram_x
                 require(dram + i.length <= len(self.dram[segment]), Fault.DRAM_RANGE)
                 require(sram + i.length <= self.config.act_bytes)
                 yield slice(dram, dram + i.length), slice(sram, sram + i.length)
 
-    def _offset(self, i: Load, x: int) -> int:
+    def _offset(self, i: Transfer, x: int) -> int:
         rows = self.buffers[Buffer.OFFSETS].view("<u4")[:, 0]
         require(i.index + i.cols <= len(rows))
         require(rows[i.index + x] <= i.limit, Fault.INDEX_RANGE)
@@ -205,11 +208,13 @@ class Machine:
         rows = self.acc[source][:, first : first + count]
         return rows.reshape(self.config.batch, blocks, i.rows, i.cols, -1)
 
-    def _weights(self, buffer: Buffer, first: int, count: int, zero: int) -> Ints:
+    def _weights(
+        self, buffer: Buffer, first: int, count: int, zero: int, part: Part = Part.WHOLE
+    ) -> Ints:
         """The vectors of `count` rows, with their zero point taken off."""
         shape = buffers.shape(buffer, self.config)
         require(first + count <= shape.depth)
-        rows = self.buffers[buffer][first : first + count, : shape.bits // 8]
+        rows = self.buffers[buffer][first : first + count, : shape.bits // 8] & part.mask
         bits = buffers.weight_bits(buffer, self.config)
         weights = wrap(rows[..., None] >> np.arange(0, 8, bits), bits)
         return weights.reshape(-1, self.config.block_out) - zero
@@ -219,16 +224,28 @@ class Machine:
         return wrap(sums, SCALED_BITS if isinstance(i, Post) else self.config.acc_bits)
 
     def _gemm(self, i: Gemm) -> None:
-        out = self._acc_rows(Source.GEMM, i.acc, i.blocks, i)
+        out = self._acc_rows(Source.GEMM, i.acc, 1 if i.scaled else i.blocks, i)
         tiles = -(-i.run // self.config.block_in)
         if not i.accumulate:
             out[:] = 0
         for block in range(i.blocks):
+            sums = np.zeros_like(out[:, 0])
             for weight, values, _ in self._taps(i, block, i.cols, i.run):
-                weights = self._weights(Buffer.WEIGHTS, weight, tiles, i.weight_zero)[: i.run]
+                weights = self._weights(Buffer.WEIGHTS, weight, tiles, i.weight_zero, i.part)
                 # These sums stay far below 2**53, so floats are exact, and much faster.
-                out[:, block] += (values.astype(np.float64) @ weights).astype(np.int64)
+                sums += (values.astype(np.float64) @ weights[: i.run]).astype(np.int64)
+            if i.scaled:
+                out[:, 0] += self._scaled(i, block, sums)
+            else:
+                out[:, block] += sums
         out[:] = self._wrap(i, out)
+
+    def _scaled(self, i: Gemm, block: int, sums: Ints) -> Ints:
+        sets = buffers.unpack_scales(self.buffers[Buffer.SCALES], self.config)
+        require(i.scale + block < len(sets))
+        narrow = wrap(sums, min(self.config.acc_bits, BLOCK_SUM_BITS))
+        scaled: Ints = narrow * sets[i.scale + block] >> SCALE_SHIFT
+        return scaled
 
     def _alu(self, i: Alu) -> None:
         require(i.taps <= self.config.alu_taps)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.check.random_streams import vector_coverage
+from tilewright.check.random_streams import scaled_coverage, vector_coverage
 from tilewright.check.random_streams.parallel import PARALLEL_BINS, group_corners, share_corners
 from tilewright.config import Config
 from tilewright.isa import buffers, custom
 from tilewright.isa.formats import (
+    BLOCK_SUM_BITS,
     SHIFT_BITS,
     Alu,
     Buffer,
@@ -18,7 +19,6 @@ from tilewright.isa.formats import (
     Fill,
     Gemm,
     Instruction,
-    Load,
     Mode,
     Post,
     Rounding,
@@ -91,6 +91,16 @@ VECTOR_BINS = (
     *vector_coverage.CORNER_BINS,
     *vector_coverage.VECTOR_VALUE_BINS,
 )
+SCALED_BINS = (
+    *(
+        name
+        for name in _field_bins(Config(vector_lanes=1, block_scales=1))
+        if name not in (*_PLAIN_FIELDS, *VECTOR_BINS)
+    ),
+    "FILL: part of a SCALES row",
+    *scaled_coverage.CORNER_BINS,
+    scaled_coverage.SUM_WRAPS,
+)
 BINS: tuple[str, ...] = (
     *_PLAIN_FIELDS,
     *(f"{engine}: {corner}" for engine in ("LOAD", "STORE") for corner in _TRANSFER),
@@ -107,8 +117,9 @@ BINS: tuple[str, ...] = (
     *sorted(_VALUE_BINS),
     *PARALLEL_BINS,
     *VECTOR_BINS,
+    *SCALED_BINS,
 )
-"""Every bin. Some need several planes, pixels or ports, a small cache, or the vector unit."""
+"""Every bin. Some need several planes, pixels or ports, a small cache, or an optional unit."""
 
 
 def bins_hit(job: Job, config: Config, wanted: Collection[str] = BINS) -> set[str]:
@@ -118,6 +129,7 @@ def bins_hit(job: Job, config: Config, wanted: Collection[str] = BINS) -> set[st
     """
     hits = set(_stream_bins(job, config))
     valued = _VALUE_BINS.union(vector_coverage.VECTOR_VALUE_BINS if config.vector_lanes else ())
+    valued |= {scaled_coverage.SUM_WRAPS} if config.block_scales else set()
     if not valued.isdisjoint(wanted):
         watcher = _Watcher(config)
         watcher.run(dataclasses.replace(job, data=job.data.copy()))
@@ -133,7 +145,7 @@ def _stream_bins(job: Job, config: Config) -> Iterator[str]:
         corners = _field_corners(i, config)
         if isinstance(i, Transfer):
             corners |= _transfer_corners(i, config)
-            corners |= vector_coverage.load_corners(i) if isinstance(i, Load) else {}
+            corners |= vector_coverage.indexed_corners(i)
         elif isinstance(i, Move):
             corners |= vector_coverage.move_corners(i, previous.get(i.engine), config)
         elif isinstance(i, Vector):
@@ -145,13 +157,14 @@ def _stream_bins(job: Job, config: Config) -> Iterator[str]:
                 )
         elif isinstance(i, Window):
             corners |= _window_corners(i, cache[i.uop :][: i.uops], config)
+            before = previous.get(i.engine)
             if isinstance(i, Gemm):
                 corners |= group_corners(i, cache[i.uop :][: i.uops], config)
-            before = previous.get(i.engine)
+                corners |= scaled_coverage.scaled_corners(i, before, config)
             corners["same row back to back"] = (
                 isinstance(before, Window)
                 and i.accumulate
-                and i.acc == before.acc + before.blocks * before.rows * before.cols - 1
+                and i.acc == before.acc + before.acc_rows - 1
             )
         elif isinstance(i, Post):
             corners["channels end inside a group of lanes"] = i.channels % config.lanes != 0
@@ -239,7 +252,7 @@ def _window_corners(i: Window, uops: list[Uop], config: Config) -> dict[str, boo
         i.ring_size and (inside & moved).any() and (inside & ~moved).any(),
         (y != wide_y).any() or (x != wide_x).any(),
         False,
-        i.acc + i.blocks * i.rows * i.cols == depth,
+        i.acc + i.acc_rows == depth,
     )
     return corners | dict(zip(_WINDOW, map(bool, hits), strict=True))
 
@@ -265,6 +278,10 @@ class _Watcher(spec.Machine):
         what = "bias" if isinstance(i, Post) else "accumulator"
         self._note(f"{i.engine.name}: {what} overflows", wrapped != sums)
         return wrapped
+
+    def _scaled(self, i: Gemm, block: int, sums: Ints) -> Ints:
+        self._note(scaled_coverage.SUM_WRAPS, wrap(sums, BLOCK_SUM_BITS) != sums)
+        return super()._scaled(i, block, sums)
 
     def _requantise(self, i: Post, x: Ints, multiplier: Ints | int, shift: Ints | int) -> Ints:
         value = super()._requantise(i, x, multiplier, shift)

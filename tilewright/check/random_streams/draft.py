@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tilewright.config import Config
 from tilewright.isa import buffers
-from tilewright.isa.formats import Buffer, Fill, Instruction, Source, Store, Uop
+from tilewright.isa.formats import SCALE_SETS, Buffer, Fill, Instruction, Source, Store, Uop
 from tilewright.isa.layout import layout
 from tilewright.isa.registers import SEGMENT_ALIGNMENT
 
@@ -114,6 +114,9 @@ class Draft:
         if config.vector_lanes:
             entries = config.curve_depth if dice.chance(0.15) else ZONE_ENTRIES
             self.rows[Buffer.CURVES] = dice.within(range(config.curve_depth), entries)
+        if config.block_scales:
+            depth = buffers.shape(Buffer.SCALES, config).depth
+            self.rows[Buffer.SCALES] = dice.within(range(depth), ZONE_ROWS // SCALE_SETS)
         self.resident: list[Kernel] = []
         self.sums: list[Sums] = []
         self.unsaved: list[range] = []

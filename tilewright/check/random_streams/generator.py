@@ -27,12 +27,14 @@ VECTOR_STEPS: dict[Callable[[Draft], None], float] = {
     vectors.vector: 11,
     vectors.roundings: 1.5,
     vectors.chain: 0.8,
-    vectors.gather: 0.7,
+    vectors.gather: 1,
     moves.move: 4,
     moves.to_weights: 2,
-    transfers.gather: 1.5,
+    transfers.gather: 2.2,
 }
 """Those that a config with the vector unit takes too."""
+SCALED_STEPS: dict[Callable[[Draft], None], float] = {windows.scaled: 5}
+"""And one with block scales."""
 NEEDLESS_TOKENS = 6
 
 
@@ -42,6 +44,7 @@ def random_job(config: Config, seed: int, instructions: int = 200) -> Job:
     dice = draft.dice
     transfers.initialise(draft)
     steps = STEPS | VECTOR_STEPS if config.vector_lanes else STEPS
+    steps = steps | SCALED_STEPS if config.block_scales else steps
     weights = [weight * dice.uniform(0.4, 1.6) for weight in steps.values()]
     overflow_at = dice.randrange(instructions + 1) if dice.chance(0.2) else None
     while len(draft.instructions) < instructions:

@@ -73,26 +73,28 @@ def load(draft: Draft) -> None:
     draft.unsaved += sram.spans
 
 
-def indexed(draft: Draft) -> Load:
-    """An indexed LOAD that is yet to be emitted, whose `limit` keeps it within the noise."""
+def indexed(draft: Draft) -> Load | Store:
+    """An indexed transfer that is yet to be emitted, whose `limit` keeps it within the noise."""
     dice = draft.dice
     fields, _ = _transfer(draft, OFFSET_DEPTH if dice.chance(0.3) else 6)
     fields["index"] = dice.within(range(OFFSET_DEPTH), fields["cols"]).start
-    i = Load(**fields, segment=dice.choice(list(Segment)), indexed=True)
+    i: Load | Store = Store(**fields, indexed=True)
+    if dice.chance(0.55):
+        i = Load(**fields, segment=dice.choice(list(Segment)), indexed=True)
     i = replace(i, dram_x=i.dram_x * dice.chance(0.5))
     return replace(i, limit=dice.between(0, NOISE_BYTES - i.dram_stop))
 
 
-def emit_indexed(draft: Draft, i: Load) -> None:
+def emit_indexed(draft: Draft, i: Load | Store) -> None:
     last = i.sram + (i.rows - 1) * i.sram_y + (i.cols - 1) * i.sram_x + i.length
-    spans = draft.covered(i.sram, last)
+    spans = draft.covered(i.sram, last) if isinstance(i, Load) else []
     draft.before_writing(spans)
     draft.emit(i)
     draft.unsaved += spans
 
 
 def gather(draft: Draft) -> None:
-    """An indexed LOAD with constant offsets. The rest of their rows is noise."""
+    """An indexed transfer with constant offsets. The rest of their rows is noise."""
     dice, i = draft.dice, indexed(draft)
     rows = np.frombuffer(bytearray(dice.randbytes(i.cols * draft.config.bus_bytes)), np.uint8)
     rows = rows.reshape(i.cols, -1)

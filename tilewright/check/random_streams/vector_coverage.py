@@ -6,7 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from tilewright.config import Config
-from tilewright.isa.formats import OFFSET_DEPTH, SHIFT_BITS, Instruction, Load
+from tilewright.isa.formats import OFFSET_DEPTH, SHIFT_BITS, Instruction, Transfer
 from tilewright.isa.vector import (
     FRACTION_BITS,
     INPUTS,
@@ -69,7 +69,7 @@ _MOVE = (
     "reads what the last one wrote, with no token",
 )
 _WEIGHTS = "depth ends inside a tile", "outputs end inside a block", "several tiles and blocks"
-_LOAD = "last OFFSETS row", "indexed rows and runs"
+_INDEXED = "last OFFSETS row", "indexed rows and runs"
 _PLACES = "outside a loop", "in a loop"
 _FORMS = "copies", "transposes"
 
@@ -92,7 +92,7 @@ CORNER_BINS = (
     *(f"MOVE: {corner}" for corner in _MOVE),
     *(f"MOVE: {form} {size.name}" for form, size in product(_FORMS, Size)),
     *(f"MOVE: {form} to weights, {corner}" for form, corner in product(_FORMS, _WEIGHTS)),
-    *(f"LOAD: {corner}" for corner in _LOAD),
+    *(f"{engine}: {corner}" for engine, corner in product(("LOAD", "STORE"), _INDEXED)),
 )
 
 
@@ -100,9 +100,9 @@ def _named(names: Sequence[str], *hits: object) -> dict[str, bool]:
     return dict(zip(names, map(bool, hits), strict=True))
 
 
-def load_corners(i: Load) -> dict[str, bool]:
+def indexed_corners(i: Transfer) -> dict[str, bool]:
     hits = i.index + i.cols == OFFSET_DEPTH, min(i.rows, i.cols) > 1
-    return _named(_LOAD, *hits) if i.indexed else {}
+    return _named(_INDEXED, *hits) if i.indexed else {}
 
 
 def move_corners(i: Move, before: Instruction | None, config: Config) -> dict[str, bool]:

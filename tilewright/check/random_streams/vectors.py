@@ -126,22 +126,22 @@ def roundings(draft: Draft) -> None:
 
 
 def gather(draft: Draft) -> None:
-    """An indexed LOAD whose offsets VECTOR computes, as for an embedding."""
+    """An indexed transfer whose offsets VECTOR computes, as for an embedding or a cache."""
     config, dice = draft.config, draft.dice
-    load = transfers.indexed(draft)
-    source, target = (dice.within(each, load.cols * _WORD) for each in dice.sample(draft.zones, 2))
-    mask: dict[str, Any] = {"b": Term.CONSTANT, "constant": load.limit, "combine": Combine.AND}
-    fields = _install(draft, [VectorUop(store=True, **mask)]) | {"rows": load.cols}
+    i = transfers.indexed(draft)
+    source, target = (dice.within(each, i.cols * _WORD) for each in dice.sample(draft.zones, 2))
+    mask: dict[str, Any] = {"b": Term.CONSTANT, "constant": i.limit, "combine": Combine.AND}
+    fields = _install(draft, [VectorUop(store=True, **mask)]) | {"rows": i.cols}
     ids, offsets = (Operand(s.start, _WORD, Element.INT32, Extent.ONE) for s in (source, target))
     _issue(draft, fields, [ids], [offsets])
     bus = config.bus_bytes
     beat = -(-draft.data_bytes // bus)
-    draft.data_bytes = (beat + load.cols) * bus
-    steps = {"cols": load.cols, "sram_x": _WORD, "dram_x": bus}
+    draft.data_bytes = (beat + i.cols) * bus
+    steps: dict[str, Any] = {"cols": i.cols, "sram_x": _WORD, "dram_x": bus}
     draft.emit(Store(dram=beat * bus, sram=target.start, length=_WORD, **steps))
-    rows = {"row": load.index, "rows": load.cols, "beats": 1}
+    rows = {"row": i.index, "rows": i.cols, "beats": 1}
     draft.emit(Fill(buffer=Buffer.OFFSETS, segment=Segment.DATA, beat=beat, **rows))
-    transfers.emit_indexed(draft, load)
+    transfers.emit_indexed(draft, i)
 
 
 def _shape(draft: Draft) -> tuple[int, int]:

@@ -9,7 +9,20 @@ from tilewright.check.random_streams import posts, transfers
 from tilewright.check.random_streams.draft import ZONE_ROWS, Draft, Kernel, Sums, meet
 from tilewright.config import Config
 from tilewright.isa import buffers
-from tilewright.isa.formats import Alu, AluOp, Buffer, Gemm, Source, Uop, Window
+from tilewright.isa.formats import (
+    BLOCK_SUM_BITS,
+    SCALE_BITS,
+    SCALE_SETS,
+    SCALE_SHIFT,
+    Alu,
+    AluOp,
+    Buffer,
+    Gemm,
+    Part,
+    Source,
+    Uop,
+    Window,
+)
 
 MOST_STEPS = 600
 """Cycles that one ordinary window may take, roughly."""
@@ -25,6 +38,21 @@ def window(draft: Draft) -> None:
         _emit(draft, draft.dice.choice(existing), accumulate=True)
     else:
         _emit(draft, _new_sums(draft, source, draft.dice.size(48)), accumulate=False)
+
+
+def scaled(draft: Draft) -> None:
+    """Add up scaled blocks, often for so few outputs that their rows are still being written."""
+    dice = draft.dice
+    existing = [sums for sums in draft.sums if sums.source == Source.GEMM and sums.blocks == 1]
+    accumulate = bool(existing) and dice.chance(0.3)
+    sums = dice.choice(existing) if accumulate else _new_sums(draft, Source.GEMM, dice.size(24), 1)
+    _emit(draft, sums, accumulate, _scaling(draft, dice.size(ZONE_ROWS)))
+
+
+def _scaling(draft: Draft, blocks: int) -> dict[str, Any]:
+    rows = draft.rows[Buffer.SCALES]
+    sets = draft.dice.within(range(rows.start * SCALE_SETS, rows.stop * SCALE_SETS), blocks)
+    return {"scaled": True, "scale": sets.start, "blocks": blocks}
 
 
 def chain(draft: Draft) -> None:
@@ -44,11 +72,13 @@ def chain(draft: Draft) -> None:
             "accumulate": step > 0,
         }
         fields["weight"] = dice.choice(_weight_rows(draft, sums))
+        if gemm and sums.blocks == 1 and draft.config.block_scales and dice.chance(0.5):
+            fields |= _scaling(draft, dice.size(3))
         _issue(draft, sums, kernel, fields)
 
 
 def overflow(draft: Draft) -> None:
-    """Add the largest products to one row until it wraps, if that takes few instructions."""
+    """Add the largest products until a row wraps, or a block's sum, if that is quick enough."""
     config, dice = draft.config, draft.dice
     source = Source.ALU if dice.chance(0.1) else Source.GEMM
     largest = (1 << config.input_bits) - 1
@@ -57,7 +87,8 @@ def overflow(draft: Draft) -> None:
     buffer = Buffer.WEIGHTS if source == Source.GEMM else Buffer.TAPS
     half = 1 << buffers.weight_bits(buffer, config) - 1
     each = largest * (half + 127) * (run if source == Source.GEMM else config.alu_taps)
-    needed = (1 << config.acc_bits - 1) // each + 1
+    scaling = bool(config.block_scales) and source == Source.GEMM and dice.chance(0.6)
+    needed = (1 << (BLOCK_SUM_BITS if scaling else config.acc_bits) - 1) // each + 1
     uops = min(config.uop_depth, needed)
     repeats = -(-needed // uops)
     if repeats > 48:
@@ -73,6 +104,7 @@ def overflow(draft: Draft) -> None:
     kernel = _install(draft, [Uop()] * uops)
     fields = shape | {"src": span.start, "height": 1, "width": run, "weight": rows.start}
     fields |= {"unsigned": True, "src_zero": 0, "weight_zero": zero}
+    fields |= _scaling(draft, dice.size(ZONE_ROWS)) if scaling else {}
     for step in range(repeats):
         _issue(draft, sums, kernel, fields | {"accumulate": step > 0})
     sums.magnitude = 1 << config.acc_bits - 1
@@ -94,12 +126,14 @@ def _weight_rows(draft: Draft, sums: Sums) -> range:
     return draft.rows[Buffer.WEIGHTS if sums.source == Source.GEMM else Buffer.TAPS]
 
 
-def _new_sums(draft: Draft, source: Source, most: int) -> Sums:
+def _new_sums(draft: Draft, source: Source, most: int, most_blocks: int = 4) -> Sums:
     """Claim up to `most` accumulator rows, after draining whatever they hold."""
     config, dice = draft.config, draft.dice
     depth = config.acc_depth if source == Source.GEMM else config.alu_depth
     most = min(most, depth, draft.zone_bytes // config.block_out)
-    blocks = dice.size(min(most, 4, config.param_depth * config.lanes // config.block_out))
+    blocks = dice.size(
+        min(most, most_blocks, config.param_depth * config.lanes // config.block_out)
+    )
     cols = dice.randint(1, min(most // blocks, 9))
     rows = dice.randint(1, most // (blocks * cols))
     span = dice.within(range(depth), blocks * rows * cols)
@@ -174,15 +208,24 @@ def _operands(draft: Draft) -> dict[str, Any]:
     }
 
 
-def _emit(draft: Draft, sums: Sums, accumulate: bool) -> None:
+def _emit(
+    draft: Draft, sums: Sums, accumulate: bool, scaling: dict[str, Any] | None = None
+) -> None:
     config, dice = draft.config, draft.dice
-    steps, tiles = max(MOST_STEPS // len(sums.span), 1), 1
-    fields = _operands(draft) | {"accumulate": accumulate}
+    fields = _operands(draft) | {"accumulate": accumulate} | (scaling or {})
+    blocks = fields.get("blocks", sums.blocks)
+    steps, tiles = max(MOST_STEPS // (blocks * sums.rows * sums.cols), 1), 1
+    # Short outputs are those that the multipliers hold up.
+    steps = min(steps, 2) if scaling and dice.chance(0.5) else steps
     if sums.source == Source.GEMM:
         tiles = dice.size(min(steps, ZONE_ROWS // 2))
         fields["run"] = dice.between((tiles - 1) * config.block_in + 1, tiles * config.block_in)
         pixel = max(fields["run"] // dice.size(3), 1)
         block_step = dice.choice((0, 0, dice.size(pixel)))
+        if config.block_scales:
+            fields["part"] = dice.choice(list(Part))
+            fields.setdefault("scale", draft.anything(Gemm, "scale"))
+            block_step = dice.choice((block_step, fields["run"]))
     else:
         fields["op"] = dice.choice(list(AluOp))
         fields["taps"] = dice.randint(1, config.alu_taps)
@@ -194,8 +237,8 @@ def _emit(draft: Draft, sums: Sums, accumulate: bool) -> None:
 
     rows = _weight_rows(draft, sums)
     room = len(rows) - ZONE_ROWS // 4 - tiles + 1
-    step = dice.between(0, room // max(sums.blocks - 1, 1))
-    first = rows.start + dice.between(0, room - step * (sums.blocks - 1))
+    step = dice.between(0, room // max(blocks - 1, 1))
+    first = rows.start + dice.between(0, room - step * (blocks - 1))
     fields |= image | {
         "y": dice.choice((-2, -1, -1, 0, 0, 0, 0, 1)) * pitch - min(u.dy for u in kernel.uops),
         "x": dice.choice((-2, -1, -1, 0, 0, 0, 0, 1)) * pixel - min(u.dx for u in kernel.uops),
@@ -215,7 +258,7 @@ def _emit(draft: Draft, sums: Sums, accumulate: bool) -> None:
 
 def _issue(draft: Draft, sums: Sums, kernel: Kernel, fields: dict[str, Any]) -> None:
     kind: type[Window] = Gemm if sums.source == Source.GEMM else Alu
-    fields = fields | {"blocks": sums.blocks, "rows": sums.rows, "cols": sums.cols}
+    fields = {"blocks": sums.blocks, "rows": sums.rows, "cols": sums.cols} | fields
     instruction = kind(**fields, acc=sums.acc, uop=kernel.row, uops=len(kernel.uops))
     draft.kernels[len(draft.instructions)] = kernel.uops
     draft.emit(instruction)
@@ -233,4 +276,7 @@ def _magnitude(i: Window, config: Config) -> float:
     terms = i.uops * (min(i.run, i.width) if isinstance(i, Gemm) else getattr(i, "taps", 1))
     deviation = BYTE_DEVIATION >> (8 - config.weight_bits if isinstance(i, Gemm) else 0)
     spread = math.sqrt(terms) * value * math.hypot(deviation, i.weight_zero)
-    return spread + terms * abs(offset * i.weight_zero) + 1
+    size = spread + terms * abs(offset * i.weight_zero) + 1
+    if isinstance(i, Gemm) and i.scaled:
+        size *= math.sqrt(i.blocks) * (BYTE_DEVIATION << SCALE_BITS - 8 >> SCALE_SHIFT)
+    return size

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.config import Config
-from tilewright.isa.formats import Fault, Instruction, Load
+from tilewright.isa.formats import Fault, Instruction, Load, Store
 from tilewright.isa.layout import decode, layout
 from tilewright.isa.vector import INPUT_NAMES, OUTPUT_NAMES, Move, Vector
 from tilewright.runtime.backend import DeviceFault, Job
@@ -30,6 +30,8 @@ STRAYS: Mapping[str, _Kind] = {
     "VECTOR writes past the end": _Kind(Vector, OUTPUT_NAMES, Fault.SRAM_RANGE),
     "table past CURVES": _Kind(Vector, ("table",), Fault.SRAM_RANGE),
     "offsets past OFFSETS": _Kind(Load, ("index",), Fault.SRAM_RANGE),
+    "STORE's offset past its limit": _Kind(Store, ("limit",), Fault.INDEX_RANGE),
+    "STORE's offsets past OFFSETS": _Kind(Store, ("index",), Fault.SRAM_RANGE),
     "MOVE reads past the end": _Kind(Move, ("src",), Fault.SRAM_RANGE),
     "MOVE writes past the end": _Kind(Move, ("dst",), Fault.SRAM_RANGE),
     "tiles past WEIGHTS": _Kind(Move, ("weight",), Fault.SRAM_RANGE),

@@ -190,8 +190,8 @@ class Tracer:
             raise self._refusal(f"has more than {MAX_RUNS} runs; split it")
         load = isinstance(i, Load)
         segment = _SEGMENTS[i.segment if isinstance(i, Load) else Segment.DATA]
-        if isinstance(i, Load) and i.indexed:
-            self._gather(i, segment)
+        if i.indexed:
+            self._indexed(i, segment, write=not load)
         else:
             self._grid(segment, not load, i.dram, i.length, (i.rows, i.dram_y), (i.cols, i.dram_x))
         axes = (i.rows, i.sram_y), (i.cols, i.sram_x)
@@ -199,7 +199,7 @@ class Tracer:
         if not load:
             self._need_any(SCRATCHPAD, sram)
 
-    def _gather(self, i: Load, segment: str) -> None:
+    def _indexed(self, i: Load | Store, segment: str, write: bool) -> None:
         """A computed offset may be any up to the limit."""
         memory, rows = _BUFFERS[Buffer.OFFSETS], slice(i.index, i.index + i.cols)
         self._need_all(memory, self._grid(memory, False, i.index, i.cols))
@@ -212,7 +212,7 @@ class Tracer:
         stops = starts + i.length + computed * i.limit
         bounds = int(starts.min()), int(stops.max())
         exact = partial(merged, starts, stops)
-        self._add(segment, False, Access(self._index, *bounds, ALL_PLANES, exact))
+        self._add(segment, write, Access(self._index, *bounds, ALL_PLANES, exact))
 
     def _fill(self, i: Fill) -> None:
         beats = self._shapes[i.buffer].beats
@@ -237,13 +237,17 @@ class Tracer:
         if isinstance(i, Gemm):
             sums, memory = _ACCUMULATORS[Source.GEMM], _BUFFERS[Buffer.WEIGHTS]
             tiles = -(-i.run // config.block_in)
+            if i.scaled:
+                scales, rows = _BUFFERS[Buffer.SCALES], i.scale_rows
+                read = self._grid(scales, False, rows.start, len(rows))
+                self._need_all(scales, read, self._whole[Buffer.SCALES])
         else:
             sums, memory, tiles = _ACCUMULATORS[Source.ALU], _BUFFERS[Buffer.TAPS], 1
             if i.taps > config.alu_taps:
                 raise self._refusal(f"has {i.taps} taps, but alu_taps is {config.alu_taps}")
         if i.accumulate:
-            self._need_all(sums, self._grid(sums, False, i.acc, i.blocks * i.rows * i.cols))
-        self._grid(sums, True, i.acc, i.blocks * i.rows * i.cols)
+            self._need_all(sums, self._grid(sums, False, i.acc, i.acc_rows))
+        self._grid(sums, True, i.acc, i.acc_rows)
 
         start = i.weight + kernel.weights[0]
         stop = i.weight + kernel.weights[-1] + (i.blocks - 1) * i.weight_step + tiles

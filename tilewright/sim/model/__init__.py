@@ -13,8 +13,9 @@ import numpy as np
 from tilewright.config import Config
 from tilewright.errors import ToolError
 from tilewright.isa import custom
-from tilewright.isa.formats import Custom, Fault
+from tilewright.isa.formats import Custom, Engine, Fault, engines
 from tilewright.isa.layout import decode
+from tilewright.isa.registers import Activity
 from tilewright.runtime.backend import DeviceFault, DramTiming, Job, Profile
 from tilewright.sim import spec
 from tilewright.sim.native import bindings, build
@@ -22,16 +23,24 @@ from tilewright.sim.timing import TimingModel
 from tilewright.support import progress
 
 _RunCustom = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
-_SeeOffsets = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint32), ctypes.c_int64)
+_SeeOffsets = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_uint32), ctypes.c_int64)
 
 
 class ModelDevice:
-    """Exact bytes and faults, with estimated cycles. `portable` leaves out tuned vector code."""
+    """Exact bytes and faults, with estimated cycles. `portable` leaves out tuned vector code.
+
+    Timing a new stream takes far longer than running it. While `timed` is off, profiles are empty.
+    """
 
     def __init__(
-        self, config: Config, timing: DramTiming | None = None, *, portable: bool = False
+        self,
+        config: Config,
+        timing: DramTiming | None = None,
+        *,
+        portable: bool = False,
+        timed: bool = True,
     ) -> None:
-        self.config = config
+        self.config, self.timed = config, timed
         self._timing = TimingModel(config, timing or DramTiming())
         self._run = _native_run(() if portable else build.TUNED, bindings.Engines.of(config))
 
@@ -39,14 +48,17 @@ class ModelDevice:
         start = time.perf_counter()
         offsets = self.compute(job)
         seconds = time.perf_counter() - start
+        if not self.timed:
+            idle = np.zeros((len(engines(self.config)), len(Activity)), np.int64)
+            return Profile.untraced(0, idle, seconds)
         return replace(self._timing.profile(job, offsets), seconds=seconds)
 
     def compute(self, job: Job) -> list[int]:
         """As `execute`, without the cycles. Returns the offsets on which those would depend."""
-        offsets: list[int] = []
         if self._run is None:
             spec.Machine(self.config).run(job)
-            return offsets
+            return []
+        offsets: dict[int, list[int]] = {Engine.LOAD: [], Engine.STORE: []}
         index, failures = ctypes.c_int64(), list[BaseException]()
         code = self._run(
             bindings.description(self.config),
@@ -57,7 +69,7 @@ class ModelDevice:
             job.stream_offset,
             job.stream_bytes,
             _RunCustom(functools.partial(self._run_custom, failures)),
-            _SeeOffsets(lambda first, count: offsets.extend(first[:count])),
+            _SeeOffsets(lambda engine, first, count: offsets[engine].extend(first[:count])),
             ctypes.byref(index),
         )
         if failures:
@@ -66,7 +78,7 @@ class ModelDevice:
             raise ToolError("the model ran out of memory; use a config with smaller buffers")
         if code != Fault.NONE:
             raise DeviceFault(Fault(code), index.value)
-        return offsets
+        return offsets[Engine.LOAD] + offsets[Engine.STORE]
 
     def _run_custom(self, failures: list[BaseException], code: int, size: int, act: int) -> Fault:
         """No exception can pass through C, so one is kept, and a fault stops the run."""

@@ -4,6 +4,22 @@
 #include <deque>
 #include <new>
 
+namespace {
+
+// As `unpack_scales` in isa/buffers.py, for one row.
+void unpack_scales(const Description &config, const uint8_t *row, int16_t *sets) {
+  const int64_t lanes = config.block_out, bus = config.bus_bytes;
+  for (int64_t set = 0; set < kScaleSets; ++set) {
+    for (int64_t lane = 0, beat = set; lane < lanes; beat += kScaleSets) {
+      for (int64_t at = 0; at < bus && lane < lanes; at += 4, lane += 2) {
+        std::memcpy(sets + set * lanes + lane, row + beat * bus + at, 4);
+      }
+    }
+  }
+}
+
+}  // namespace
+
 Machine::Machine(const Description &config, const Dram &dram, RunCustom run_custom,
                  SeeOffsets see_offsets)
     : config_(config),
@@ -14,7 +30,7 @@ Machine::Machine(const Description &config, const Dram &dram, RunCustom run_cust
       program_(config.shape(Buffer::PROGRAM).depth),
       curves_(config.shape(Buffer::CURVES).depth),
       offsets_(config.shape(Buffer::OFFSETS).depth),
-      paired_zero_(config.weight_depth, kStale) {
+      paired_as_(config.weight_depth, kStale) {
   act_.reserve(config.batch * config.act_bytes);
   for (int n = 0; n < kBuffers; ++n) {
     buffers_[n].reserve(config.shapes[n].depth * config.row_bytes(Buffer(n)));
@@ -22,6 +38,7 @@ Machine::Machine(const Description &config, const Dram &dram, RunCustom run_cust
   sums_[int(Source::GEMM)].reserve(config.batch * config.acc_depth * config.block_out);
   sums_[int(Source::ALU)].reserve(config.batch * config.alu_depth * config.block_out);
   paired_.reserve(config.weight_depth * config.block_in * config.block_out);
+  scales_.reserve(config.weight_depth * config.block_out);
 }
 
 uint32_t *Machine::sums(Source source, int64_t plane, int64_t first, int64_t count) {
@@ -45,8 +62,11 @@ const Uop *Machine::kernel(const Window &i, Buffer weights, int64_t tiles) {
   return &uops_[i.uop];
 }
 
-template <class Copy>
-void Machine::each_run(const Transfer &i, Segment segment, Offsets offsets, Copy copy) {
+template <class Kind, class Copy>
+void Machine::each_run(const Kind &i, Segment segment, Copy copy) {
+  require(!i.indexed || i.index + i.cols <= int64_t(offsets_.size()));
+  const Offsets offsets{i.indexed ? &offsets_[i.index] : nullptr, i.limit};
+  if (i.indexed) see_offsets_(Kind::kEngine, offsets.first, i.cols);
   require(i.plane < config_.batch);
   // A loop that moves on neither side repeats itself, and might do so for hours.
   const int64_t rows = i.dram_y || i.sram_y ? i.rows : 1;
@@ -63,16 +83,13 @@ void Machine::each_run(const Transfer &i, Segment segment, Offsets offsets, Copy
 }
 
 void Machine::execute(const Load &i) {
-  require(!i.indexed || i.index + i.cols <= int64_t(offsets_.size()));
-  const Offsets offsets{i.indexed ? &offsets_[i.index] : nullptr, i.limit};
-  if (i.indexed) see_offsets_(&offsets_[i.index], i.cols);
-  each_run(i, i.segment, offsets, [&](int64_t dram, uint8_t *sram) {
+  each_run(i, i.segment, [&](int64_t dram, uint8_t *sram) {
     std::memcpy(sram, dram_.base(i.segment) + dram, i.length);
   });
 }
 
 void Machine::execute(const Store &i) {
-  each_run(i, Segment::DATA, {},
+  each_run(i, Segment::DATA,
            [&](int64_t dram, uint8_t *sram) { std::memcpy(dram_.data + dram, sram, i.length); });
 }
 
@@ -86,11 +103,14 @@ void Machine::execute(const Fill &i) {
   for (int64_t n = i.row; n < i.row + i.rows; ++n, from += width) {
     uint8_t *bytes = row(i.buffer, n);
     std::memcpy(bytes, from, width);
-    if (i.buffer == Buffer::WEIGHTS) paired_zero_[n] = kStale;
+    if (i.buffer == Buffer::WEIGHTS) paired_as_[n] = kStale;
     if (i.buffer == Buffer::UOPS) uops_[n] = *unpack<Uop>(config_, bytes, size);
     if (i.buffer == Buffer::PROGRAM) program_[n] = *unpack<VectorUop>(config_, bytes, size);
     if (i.buffer == Buffer::CURVES) curves_[n] = read_as<int32_t>(bytes);
     if (i.buffer == Buffer::OFFSETS) offsets_[n] = word_at(bytes);
+    if (i.buffer == Buffer::SCALES) {
+      unpack_scales(config_, bytes, scales_.data() + n * kScaleSets * config_.block_out);
+    }
   }
 }
 

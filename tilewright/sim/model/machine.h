@@ -81,7 +81,7 @@ struct Dram {
   int64_t size(Segment s) const { return s == Segment::CONST ? constant_bytes : data_bytes; }
 };
 
-// What an indexed LOAD adds to the address of each run of a row. Other transfers have none.
+// What an indexed transfer adds to the address of each run of a row. Others have none.
 struct Offsets {
   const uint32_t *first = nullptr;
   int64_t limit = 0;
@@ -94,8 +94,8 @@ struct Offsets {
 
 // Applies the instruction of a user's engine to the scratchpad, and returns a Fault.
 using RunCustom = int (*)(const uint8_t *bytes, int64_t size, uint8_t *act);
-// Hears of the offsets that an indexed LOAD finds.
-using SeeOffsets = void (*)(const uint32_t *first, int64_t count);
+// Hears of the offsets that an indexed transfer finds.
+using SeeOffsets = void (*)(Engine engine, const uint32_t *first, int64_t count);
 
 class Machine {
  public:
@@ -123,9 +123,11 @@ class Machine {
   // The micro-ops of a window whose weight rows, `tiles` from each address, are in range.
   const Uop *kernel(const Window &i, Buffer weights, int64_t tiles);
 
-  template <class Copy>
-  void each_run(const Transfer &i, Segment segment, Offsets offsets, Copy copy);
-  void pair_weights(int64_t first, int64_t tiles, int16_t zero);
+  template <class Kind, class Copy>
+  void each_run(const Kind &i, Segment segment, Copy copy);
+  void pair_weights(const Gemm &i, int64_t first, int64_t tiles);
+  void add_products(const Gemm &i, int64_t plane, int64_t first, int64_t count, uint32_t *sums);
+  void add_scaled(const Gemm &i, int64_t plane, uint32_t *sums);
   template <int kLanes, class Op>
   void reduce(const Alu &i);
 
@@ -150,9 +152,13 @@ class Machine {
 
   // The weights as the dot products want them: [input / 2][output][2], less their zero point.
   Aligned<int16_t> paired_;
-  // For each tile there, that zero point, or kStale.
-  std::vector<int16_t> paired_zero_;
+  // For each tile there, that zero point plus 256 times its Part, or kStale.
+  std::vector<int16_t> paired_as_;
   static constexpr int16_t kStale = INT16_MAX;
+
+  // SCALES by [set][output], and the sums that wait to be scaled.
+  Aligned<int16_t> scales_;
+  Aligned<uint32_t> unscaled_;
 
   Aligned<int8_t> unpacked_;
   Aligned<int16_t> inputs_;

@@ -61,7 +61,7 @@ void Machine::execute(const Move &i) {
                         matrix.y_step, matrix.x_step};
       std::memset(row(Buffer::WEIGHTS, at), 0, depth * lanes);
       part.copy_to<1>(row(Buffer::WEIGHTS, at), lanes);
-      paired_zero_[at] = kStale;
+      paired_as_[at] = kStale;
     }
   }
 }

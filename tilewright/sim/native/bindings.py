@@ -29,6 +29,9 @@ _CONSTANTS = {
     "kOpcodeBits": formats.OPCODE_BITS,
     "kTokenBits": formats.TOKEN_BITS,
     "kAddShift": formats.ADD_SHIFT,
+    "kBlockSumBits": formats.BLOCK_SUM_BITS,
+    "kScaleShift": formats.SCALE_SHIFT,
+    "kScaleSets": formats.SCALE_SETS,
     "kPageBytes": registers.SEGMENT_ALIGNMENT,
     "kRegisters": vector.REGISTERS,
     "kInputs": vector.INPUTS,
@@ -146,6 +149,8 @@ def cpp_header(engines: Engines) -> str:
     for kind, column in ("int", "size"), ("bool", "binary"):
         values = ", ".join(str(int(getattr(mode, column))) for mode in formats.Mode)
         lines.append(f"constexpr {kind} kMode{column.title()}[] = {{{values}}};")
+    masks = ", ".join(str(part.mask) for part in formats.Part)
+    lines.append(f"constexpr uint8_t kPartMask[] = {{{masks}}};")
     sizes = ", ".join(str(element.size) for element in vector.Element)
     lines.append(f"constexpr int kElementSize[] = {{{sizes}}};")
     lines.append("struct VectorOperand { int64_t address, step; Element element; Extent extent; };")

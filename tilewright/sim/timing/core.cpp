@@ -81,7 +81,8 @@ class Core {
         ceiling_(timing, config.bus_bytes, 2 * int(config.core_ports)),
         reads_(config.core_ports, ReadChannel(chip_, timing)),
         writes_(chip_, timing),
-        fetch_(chip_, stream, job.stream_offset, job.stream_bytes) {}
+        fetch_(chip_, stream, job.stream_offset, job.stream_bytes),
+        store_(chip_, job.offsets.of_stores(stream)) {}
 
   // Returns false if the stream deadlocks.
   bool run() {
@@ -239,7 +240,7 @@ class Core {
   Fetch fetch_;
   LoadEngine load_{chip_, job_.offsets};
   FillEngine fill_{chip_};
-  StoreEngine store_{chip_};
+  StoreEngine store_;
   GemmEngine gemm_{chip_, uops_.rows};
   PixelEngine pixels_{chip_, uops_.rows};
   AluEngine alu_{chip_, uops_.rows};

@@ -7,6 +7,19 @@ struct Tap {
   Pieces bytes;
   bool empty, closes, final;
   bool combines;  // It ends an output that is added to its accumulator row.
+  bool scaled;
+  bool repeated;  // The next output may have the same row, and follow sooner than that is written.
+};
+
+// What a tap's instruction and block say of the output that it ends.
+struct Output {
+  bool combines, scaled, alone;
+
+  Output(const Alu &i, int64_t) : combines(i.accumulate), scaled(false), alone(false) {}
+  Output(const Gemm &i, int64_t block)
+      : combines(i.accumulate || (i.scaled && block)),
+        scaled(i.scaled),
+        alone(i.scaled && i.rows == 1 && i.cols == 1) {}
 };
 
 template <class Kind>
@@ -45,8 +58,11 @@ class TapGenerator {
     const Span span = Image(config_, i).span(y, x, run(i));
     const Pieces bytes{span.address, span.address + span.begin, span.address + span.end - 1};
     const bool closes = loops_.at_limit(kUop);
-    const bool combines = closes && i.accumulate && index[kColumn] >= warm_up(i);
-    return {bytes, span.empty(), closes, loops_.next(), combines};
+    const Output output(i, index[kBlock]);
+    const bool combines = closes && output.combines && index[kColumn] >= warm_up(i);
+    const bool final = loops_.next();
+    return {bytes,    span.empty(),  closes, final,
+            combines, output.scaled, final || (closes && output.alone)};
   }
 
   const Description &config_;
@@ -81,13 +97,15 @@ class GemmEngine {
     const int64_t size = chip_.config.block_in, delay = chip_.depths.gemm_stages;
     const bool closing = tap.empty || tap.bytes.closing(size);
     if (closing && tap.combines && chip_.now <= unsettled_) return;
+    if (closing && tap.closes && chip_.now < scaled_) return;
     // GEMM has the highest priority, so its read is sure to be granted when it gets there.
     chip_.step(Engine::GEMM, delay);
     if (!tap.empty) chip_.after(delay).reading = tap.bytes.banks(chip_, size);
     tap.bytes.address += size;
     if (!closing) return;
     retire(chip_, tap, Engine::GEMM, Source::GEMM, delay + chip_.depths.gemm_latency);
-    if (tap.final) unsettled_ = chip_.now + chip_.depths.settle;
+    if (tap.repeated) unsettled_ = chip_.now + chip_.depths.settle;
+    if (tap.closes && tap.scaled) scaled_ = chip_.now + chip_.depths.scaling_cycles;
     spans_.head.reset();
   }
 
@@ -95,6 +113,7 @@ class GemmEngine {
   TapGenerator<Gemm> generator_;
   Backlog<Tap> spans_;
   int64_t unsettled_ = -1;  // The last cycle in which no output may accumulate.
+  int64_t scaled_ = 0;      // The first in which the multipliers can take another.
 };
 
 class AluEngine {

@@ -49,7 +49,7 @@ class TimingModel:
         check_timing(self.timing)
         self._engines = len(engines(config))
         self._depths = d = depths(config)
-        gemm = d.gemm_stages + d.gemm_latency + config.pixels
+        gemm = d.gemm_stages + d.gemm_latency + config.pixels * d.scaling_cycles
         ahead = max(gemm, d.alu_latency, d.post_latency + d.post_lap)
         self._library = _library(bindings.Engines.of(config), 1 << ahead.bit_length())
         self._profiles: dict[tuple[bytes, int, int, bytes], Profile] = {}
@@ -57,8 +57,8 @@ class TimingModel:
     def profile(self, job: Job, offsets: Sequence[int] = ()) -> Profile:
         """What the RTL would report, with `seconds` left at 0. Its arrays are read-only.
 
-        `offsets` are those that the indexed LOADs find, in order. They decide how runs fall on
-        beats and bursts, and any that are left out count as zero.
+        `offsets` are those that the indexed LOADs find, in order, and then the STOREs. They decide
+        how runs fall on beats and bursts, and any that are left out count as zero.
         """
         if not 0 <= job.stream_offset <= job.stream_offset + job.stream_bytes <= len(job.constants):
             raise StreamError("the stream lies outside the CONST segment")

@@ -62,13 +62,22 @@ struct Run {
   bool final;
 };
 
-// What the indexed LOADs add to their addresses. Any that are not known count as zero.
+// What the indexed LOADs add to their addresses, and then the STOREs. Any that are not known count
+// as zero.
 struct Offsets {
   const uint32_t *next;
   int64_t left;
 
   int64_t of(int64_t column) const { return column < left ? next[column] : 0; }
   void skip(int64_t count) { count = std::min(count, left), next += count, left -= count; }
+
+  Offsets of_stores(const std::vector<Decoded> &stream) const {
+    Offsets rest = *this;
+    for (const Decoded &each : stream) {
+      if (const Load *i = std::get_if<Load>(&each.any); i && i->indexed) rest.skip(i->cols);
+    }
+    return rest;
+  }
 };
 
 // The address side of LOAD and STORE, which runs ahead of the data and leaves it notes.
@@ -83,14 +92,15 @@ class DmaEngine {
     bool final;
   };
 
-  explicit DmaEngine(Chip &chip)
+  DmaEngine(Chip &chip, Offsets offsets)
       : splitter(chip),
         chip_(chip),
+        offsets_(offsets),
         runs_(chip, chip.depths.transfer_stages),
         notes_(chip, chip.depths.notes) {}
 
   template <class Kind>
-  void request(Queue &queue, Offsets *offsets = nullptr) {
+  void request(Queue &queue) {
     const bool leaves = runs_.valid() && splitter.ready() && notes_.ready();
     if (leaves) {
       splitter.start(runs_.last().beat, runs_.last().beats, runs_.last().final);
@@ -100,19 +110,19 @@ class DmaEngine {
     if (!loops_.i) {
       if (const Kind *i = queue.take<Kind>()) {
         loops_.start(i, i->rows, i->cols);
-        if constexpr (std::is_same_v<Kind, Load>) indexed_ = i->indexed;
         stood_ = chip_.now + 1;
       }
-    } else if (ready && (!indexed_ || chip_.now >= stood_ + chip_.depths.offset_stages)) {
+    } else if (ready && (!loops_.i->indexed || chip_.now >= stood_ + chip_.depths.offset_stages)) {
       const Transfer *i = loops_.i;
       const int64_t y = loops_.index[0], x = loops_.index[1], bus = chip_.config.bus_bytes;
-      const int64_t dram = i->dram + y * i->dram_y + x * i->dram_x + (indexed_ ? offsets->of(x) : 0);
+      const int64_t offset = i->indexed ? offsets_.of(x) : 0;
+      const int64_t dram = i->dram + y * i->dram_y + x * i->dram_x + offset;
       const int64_t first = dram & (bus - 1);
       const int64_t sram = i->sram + y * i->sram_y + x * i->sram_x;
       const Pieces pieces{sram - first, sram, sram + i->length - 1};
       runs_.enter({dram / bus, ceil_div(first + i->length, bus), pieces, loops_.next()});
       stood_ = chip_.now + 1;
-      if (indexed_ && !loops_.i) offsets->skip(i->cols);
+      if (i->indexed && !loops_.i) offsets_.skip(i->cols);
     }
   }
 
@@ -130,21 +140,21 @@ class DmaEngine {
   }
 
   Chip &chip_;
+  Offsets offsets_;
   Loops<Transfer, 2> loops_;
   Relay<Run> runs_;
   Fifo<Run> notes_;
   std::optional<Run> moving_;
-  bool indexed_ = false;
   int64_t stood_ = 0;  // Since when the loops have held their run.
 };
 
 class LoadEngine : public DmaEngine {
  public:
   LoadEngine(Chip &chip, Offsets offsets)
-      : DmaEngine(chip), offsets_(offsets), writes_(chip, chip.depths.load_stages) {}
+      : DmaEngine(chip, offsets), writes_(chip, chip.depths.load_stages) {}
 
   void tick(Queue &queue, ReadChannel &bus) {
-    request<Load>(queue, &offsets_);
+    request<Load>(queue);
     if (writes_.head && chip_.claim_write(writes_.head->banks)) {
       if (writes_.head->final) chip_.finish(Engine::LOAD);
       writes_.head.reset();
@@ -158,7 +168,6 @@ class LoadEngine : public DmaEngine {
   }
 
  private:
-  Offsets offsets_;
   Backlog<Access> writes_;
 };
 
@@ -247,8 +256,8 @@ class FillEngine {
 
 class StoreEngine : public DmaEngine {
  public:
-  explicit StoreEngine(Chip &chip)
-      : DmaEngine(chip),
+  StoreEngine(Chip &chip, Offsets offsets)
+      : DmaEngine(chip, offsets),
         unsent_(chip, chip.depths.store_stages, chip.depths.store_beats),
         reads_(chip, chip.depths.store_stages, chip.depths.store_beats),
         beats_(chip, chip.depths.read_latency, chip.depths.store_beats) {}

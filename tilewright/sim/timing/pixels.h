@@ -9,7 +9,7 @@ constexpr int kMostPixels = 8;
 struct GroupTap {
   Span pixels[kMostPixels];
   int64_t outputs, first, last;
-  bool closes, final, combines;
+  bool closes, final, combines, scaled, repeated;
 
   bool empty() const { return first > last; }
 };
@@ -42,7 +42,7 @@ class GroupGenerator {
   enum { kBlock, kRow, kColumn };
   struct Group {
     const Gemm *i = nullptr;
-    int64_t outputs = 0, uop = 0, y[kMostPixels], x[kMostPixels];
+    int64_t outputs = 0, uop = 0, block, y[kMostPixels], x[kMostPixels];
     bool final;
   };
 
@@ -53,7 +53,7 @@ class GroupGenerator {
     const int64_t *index = loops_.index, slot = next_.outputs++;
     next_.y[slot] = i.y + index[kRow] * i.y_step;
     next_.x[slot] = i.x + index[kBlock] * i.block_step + index[kColumn] * i.x_step;
-    next_.i = &i, next_.final = loops_.next();
+    next_.i = &i, next_.block = index[kBlock], next_.final = loops_.next();
     if (full) groups_.enter(next_), next_.outputs = 0;
   }
 
@@ -68,7 +68,9 @@ class GroupGenerator {
       tap.first = std::min(tap.first, span.begin), tap.last = std::max(tap.last, span.end - 1);
     }
     tap.closes = ++group.uop == i.uops;
-    tap.final = tap.closes && group.final, tap.combines = tap.closes && i.accumulate;
+    const Output output(i, group.block);
+    tap.final = tap.closes && group.final, tap.combines = tap.closes && output.combines;
+    tap.scaled = output.scaled, tap.repeated = group.final || output.alone;
     return tap;
   }
 
@@ -103,7 +105,7 @@ class PixelEngine {
  private:
   struct Piece {
     int64_t vectors, outputs;
-    bool closes, final, combines;
+    bool closes, final, combines, scaled, repeated;
   };
   struct Read {
     int64_t outputs;
@@ -116,7 +118,8 @@ class PixelEngine {
     const int64_t first = tap.first, last = std::min(tap.last, end);
     const bool closing = tap.last <= end;
     pieces_.enter({tap.empty() ? 1 : last / vector - first / vector + 1, tap.outputs,
-                   closing && tap.closes, closing && tap.final, closing && tap.combines});
+                   closing && tap.closes, closing && tap.final, closing && tap.combines,
+                   tap.scaled, tap.repeated});
     Read read{tap.outputs};
     int64_t ends[kMostPixels][2];
     for (int n = 0; n < tap.outputs; ++n) {
@@ -158,12 +161,13 @@ class PixelEngine {
     const bool closes = piece.closes && piece.vectors == 1;
     if (closes && (chip_.now < written_ || (piece.combines && chip_.now < settled_))) return;
     chip_.step(Engine::GEMM);
+    const int64_t pace = piece.scaled ? chip_.depths.scaling_cycles : 1;
     for (int n = 0; closes && n < piece.outputs; ++n) {
       const Tap tap{{}, false, true, piece.final && n == piece.outputs - 1, piece.combines};
-      retire(chip_, tap, Engine::GEMM, Source::GEMM, chip_.depths.gemm_latency + n);
+      retire(chip_, tap, Engine::GEMM, Source::GEMM, chip_.depths.gemm_latency + n * pace);
     }
-    if (closes) written_ = chip_.now + piece.outputs;
-    if (closes && piece.final) settled_ = written_ + chip_.depths.settle;
+    if (closes) written_ = chip_.now + piece.outputs * pace;
+    if (closes && piece.repeated) settled_ = written_ - (pace - 1) + chip_.depths.settle;
     if (--piece.vectors == 0) pieces_.head.reset(), arrivals_.pop();
   }
 

@@ -94,7 +94,8 @@ def _demands(job: Job, count: int, config: Config) -> Ints:
             rows = held[Buffer.UOPS][i.uop :][: i.uops]
             kernel = [layout(Uop, config).decode(row.tobytes()) for row in rows]
             inside = round(found[0, index] * _share_inside(i, kernel, config))
-            found[0, index] = max(inside, i.blocks * i.rows * i.cols)
+            leaving = rates.gemm_cycles(i.rows * i.cols, 0, config, i.scaled)
+            found[0, index] = max(inside, i.blocks * leaving)
     return found
 
 
