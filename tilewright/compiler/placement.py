@@ -6,6 +6,7 @@ that can are still left to the host, because the trip would cost more than they 
 
 from collections import defaultdict
 
+from tilewright.compiler.digit_rows import in_digits
 from tilewright.compiler.fixed_point import in_fixed_point, rewritable
 from tilewright.compiler.operators.registry import NEEDS_VECTOR_UNIT, lowering_of
 from tilewright.compiler.plugins import apply_plugins
@@ -20,7 +21,7 @@ Reasons = dict[Op, str]
 def prepared(graph: Graph, config: Config) -> Graph:
     """The graph to place, once plug-ins and the vector unit have taken their parts of it."""
     graph = apply_plugins(graph, config)
-    return in_fixed_point(graph) if config.vector_lanes else graph
+    return in_digits(in_fixed_point(graph), config) if config.vector_lanes else graph
 
 
 def host_reasons(graph: Graph, config: Config) -> Reasons:

@@ -111,13 +111,16 @@ def _split(op: Op, scope: Scope, view: View, flipped: int = 0) -> View:
     if key not in scope.digits:
         line = scope.shaped(op, view, (images, rows, 1, cols * channels))
         both = scope.partial("digits", (images, rows, 2, cols * channels), _BYTE)
-        gains = constant("gains of digits", np.array([1, 256], _HALF).reshape(1, 1, 2, 1))
-        given = Typed(line, _HALF), Typed(gains, _HALF)
-        add_program(
-            op, scope, lambda x, gain: (x ^ flipped) * gain >> 8, given, [Typed(both, _BYTE)]
-        )
+        add_digits(op, scope, line, both, flipped)
         scope.digits[key] = scope.shaped(op, both, (images, rows, 2 * cols, channels))
     return scope.digits[key]
+
+
+def add_digits(op: Op, scope: Scope, line: View, both: View, flipped: int) -> None:
+    """`line` has one column, and `both` one for the high bytes and one for the low."""
+    gains = constant("gains of digits", np.array([1, 256], _HALF).reshape(1, 1, 2, 1))
+    given = Typed(line, _HALF), Typed(gains, _HALF)
+    add_program(op, scope, lambda x, gain: (x ^ flipped) * gain >> 8, given, [Typed(both, _BYTE)])
 
 
 def _weight_digits(op: Op, scope: Scope, reduction: Product | PerLane) -> Product:

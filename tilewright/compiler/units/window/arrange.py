@@ -52,7 +52,7 @@ def _fold_pixels(layer: Layer, product: Product, config: Config) -> Layer:
     weights, x = product.weights, layer.x
     if isinstance(weights, View) or product.groups > 1 or layer.finish.post.other_splat:
         return layer
-    if product.low:
+    if product.low or product.scales:
         return layer
     outputs, rows, cols, inputs = weights.shape
     images, height, width, _ = layer.dst.shape

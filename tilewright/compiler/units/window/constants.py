@@ -25,7 +25,7 @@ class Code:
 
     kernel: Kernel
     weights: Block | None
-    """None if MOVE makes them."""
+    """None if MOVE makes them, or if they have scales."""
     weight_step: int
     span: int
     """GEMM's `run`, or the ALU's `taps`."""
@@ -50,6 +50,8 @@ def _product_code(
     tiling: Tiling, product: Product, slab: Slab, chunk: Chunk, context: Context
 ) -> Code:
     config, run, depth = tiling.config, tiling.run(chunk), tiling.weight_rows(chunk)
+    if product.scales:
+        return Code((Uop(),), None, depth, run)
     dy, dx = tap_steps(tiling, chunk)
     cols = len(chunk.kx) * len(chunk.channels) // run
     tiles, blocks = ceil_div(run, config.block_in), tiling.blocks(slab)

@@ -7,7 +7,7 @@ from tilewright.compiler.units.window.matrices import move_cycles
 from tilewright.compiler.units.window.tiling import Tiling
 from tilewright.compiler.views import rows_of
 from tilewright.isa import rates
-from tilewright.isa.formats import Buffer
+from tilewright.isa.formats import SCALE_SETS, Buffer
 
 
 def work_of(tiling: Tiling) -> Work:
@@ -27,6 +27,9 @@ def work_of(tiling: Tiling) -> Work:
         moves, sets = sum(move_cycles(view, config) for view in layer.wholes), layer.dst.shape[1]
         return Work(*engines, tiling.weight_tiles, 0, 1, vector, moves, sets)
     beats = tiling.weight_tiles * rates.fill_cycles(Buffer.WEIGHTS, config)
+    if scales := layer.scales:
+        rows = tiling.total_blocks * scales.factors.shape[1] // SCALE_SETS
+        beats += rows * rates.fill_cycles(Buffer.SCALES, config)
     return Work(*engines, tiling.weight_tiles, beats, layer.dst.shape[3] * gemm, vector)
 
 

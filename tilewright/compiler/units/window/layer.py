@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.compiler.schedule.unit import Claims, Unit
+from tilewright.compiler.units.window.blocks import Scales
 from tilewright.compiler.units.window.join import SUM, Join
 from tilewright.compiler.views import Ints, View, row_bytes
 from tilewright.config import Config
@@ -61,6 +62,7 @@ class Product:
     """
     low: "Product | None" = None
     """Of weights with 16 bits: their low bytes. These are then the high ones."""
+    scales: Scales | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +138,10 @@ class Layer(Unit):
         """One for each byte of the weights, likewise."""
         high = self.reduction
         return (high, high.low) if isinstance(high, Product) and high.low else (high,)
+
+    @property
+    def scales(self) -> Scales | None:
+        return self.reduction.scales if isinstance(self.reduction, Product) else None
 
     @property
     def passes(self) -> int:
@@ -280,6 +286,8 @@ class Layer(Unit):
     def details(self) -> Iterator[str]:
         if (self.y, self.x) != (_POINT, _POINT):
             yield from (f"rows   {self.y}", f"cols   {self.x}")
+        if scales := self.scales:
+            yield f"blocks of {scales.size} weights, of {8 // scales.sharing} bits"
         yield f"finish {self.finish.post.mode.name}"
         if join := self.finish.join:
             yield f"join   {self.sums} sums of {self.passes} passes; {join.length} micro-ops"
@@ -290,6 +298,7 @@ class Layer(Unit):
         groups = reduction.groups if isinstance(reduction, Product) else 0
         sizes = [*astuple(self.y), *astuple(self.x), groups, finish.average]
         sizes += (len(self.digits), finish.join.length) if finish.join else ()
+        sizes += (self.scales.size, self.scales.halved) if self.scales else ()
         return [([int(n) for n in sizes], [part is None for part in parts])]
 
 

@@ -44,7 +44,8 @@ def _demands(tiling: Tiling, setting: Setting, wanted: Schedule) -> Iterator[Dem
         "rows",
         smaller + ", or fewer buffers" * ((wanted.buffers or 1) > 1),
     )
-    weights = blocks * max(map(tiling.weight_rows, chunks))
+    # With scales, each block of outputs has instructions of its own.
+    weights = (1 if layer.scales else blocks) * max(map(tiling.weight_rows, chunks))
     if gemm:
         fix = "use fewer channels, or a smaller chunk"
         yield Demand("the weight buffer (weight_depth)", weights, config.weight_depth, "tiles", fix)

@@ -18,7 +18,7 @@ from tilewright.compiler.units.window.layer import Layer, Product
 from tilewright.compiler.units.window.tiling import Chunk, Slab, Tiling
 from tilewright.config import Config
 from tilewright.isa import buffers, rates
-from tilewright.isa.formats import Buffer
+from tilewright.isa.formats import SCALE_SETS, Buffer
 from tilewright.isa.vector import STRIP
 
 _LEAST_TILE_ROWS = 32
@@ -57,7 +57,7 @@ class _Tiler:
         slab = Slab(outputs, self.chunks(inputs))
         self.probe = Tiling(layer, config, (slab,), 2, max(self.width, 2), self.streamed)
         sets = layer.weight_columns * len(layer.reductions)
-        self.weight_rows = self.probe.depth * self.blocks * sets
+        self.weight_rows = self.probe.depth * ceil_div(self.blocks, self.probe.sharing) * sets
         self.starved, self.cold = self._is_starved(), self._starts_cold()
 
     def tiling(self) -> Tiling:
@@ -137,6 +137,11 @@ class _Tiler:
         if wanted.channels:
             return ceil_div(wanted.channels, config.block_out)
         blocks = budget // (self.band * self.width if by_slab else self.width)
+        if self.layer.scales:
+            # Weights come block by block, so a slab may have more than fit, if it uses them once.
+            cached = cached_tiles(config) // self.probe.depth * self.probe.sharing
+            once = by_slab and not (wanted.rows or wanted.cols)
+            return min(blocks if once else min(blocks, cached), _most_blocks(self.probe, 0))
         if self.starved or self.cold:
             # The array waits for weights, so it takes a few as soon as they arrive.
             blocks = min(blocks, _LEAST_SLAB_TILES // self.probe.depth)
@@ -175,11 +180,13 @@ class _Tiler:
 def _most_blocks(probe: Tiling, input_room: int) -> int:
     """How many blocks of a slab the weight, parameter and input buffers allow."""
     config, reduction, (chunk, *more) = probe.config, probe.layer.reduction, probe.slabs[0].chunks
-    if more and not probe.layer.wholes:
+    if more and not (probe.layer.wholes or probe.layer.scales):
         return 1  # A chunk is as much as one block has room for.
     most = config.param_depth * config.lanes // config.block_out // BLOCKS_IN_FLIGHT
     if (join := probe.layer.finish.join) and join.tables:
         most = min(most, config.curve_depth // join.tables // config.block_out)
+    if probe.layer.scales:
+        return most
     if isinstance(reduction, Product):
         return min(most, config.weight_depth // BLOCKS_IN_FLIGHT // probe.weight_rows(chunk))
     taps = len(chunk.ky) * len(chunk.kx)
@@ -220,6 +227,10 @@ def _chunks(
         rows = taps // cols
     else:
         tiles = min(tiles, max(input_room // config.block_in, 1)) if input_room else tiles
+        if scales := layer.scales:
+            # Their factors may start anywhere in a row.
+            blocks = min(tiles // scales.tiles(config), config.weight_depth - SCALE_SETS)
+            return tuple(Chunk(ky, kx, x) for x in split(channels, max(blocks, 1), scales.size))
         parts = split(channels, tiles, config.block_in)
         if layer.x.dilation == 1 and len(parts[0]) == layer.src.shape[4]:
             # Whole pixels lie side by side, so one micro-op reads a kernel row as one run.

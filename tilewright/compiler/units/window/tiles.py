@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, product
+from itertools import count, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.compiler.context import Box, Context, Place, Task
 from tilewright.compiler.schedule.unit import Placed
 from tilewright.compiler.sizes import ceil_div, split
+from tilewright.compiler.units.window.blocks import ScaledWeights
 from tilewright.compiler.units.window.constants import Code, chunk_code, param_block, table_block
 from tilewright.compiler.units.window.inputs import HeldInput, StreamedInput
 from tilewright.compiler.units.window.join import SUM
@@ -58,6 +59,9 @@ class TileWriter:
             ]
             for slab in tiling.slabs
         ]
+        self._scaled: ScaledWeights | None = None
+        if layer.scales and isinstance(weights := layer.reduction.weights, np.ndarray):
+            self._scaled = ScaledWeights(weights, layer.scales, context.builder)
         self._params = [param_block(tiling, slab, context) for slab in tiling.slabs]
         self._table = table_block(tiling, context)
         self._row_cuts: set[int] = set()
@@ -173,19 +177,22 @@ class TileWriter:
         blocks = ceil_div(len(box.channels), lanes)
         fields: dict[str, Any] = {
             **self._src.window(box, chunk, digits[1]),
-            "blocks": blocks,
             "rows": len(box.rows),
             "cols": len(box.cols),
             "uop": builder.kernel(code.kernel),
             "uops": len(code.kernel),
-            "weight": self._weights(box, chunk, code, digits[0]),
-            "weight_step": code.weight_step,
-            "acc": acc,
             "accumulate": accumulate,
             "unsigned": unsigned,
             "src_zero": zero % (1 << builder.config.input_bits),
-            "weight_zero": reduction.zero,
         }
+        if self._scaled:
+            accs = count(acc, len(box.rows) * len(box.cols))
+            for own in self._scaled.gemms(box.channels, chunk.channels):
+                builder.push(Gemm(run=code.span, acc=next(accs), **own, **fields), code.kernel)
+            return
+        fields |= {"blocks": blocks, "acc": acc, "weight_zero": reduction.zero}
+        fields["weight"] = self._weights(box, chunk, code, digits[0])
+        fields["weight_step"] = code.weight_step
         if isinstance(reduction, Product):
             builder.push(Gemm(run=code.span, **fields), code.kernel)
         else:

@@ -64,6 +64,8 @@ class Tiling:
 
     def run(self, chunk: Chunk) -> int:
         """Bytes that a GEMM micro-op reads: a whole kernel row where that is contiguous."""
+        if scales := self.layer.scales:
+            return scales.size
         neighbours = self.layer.x.dilation == self.steps(chunk)[1]
         if neighbours and len(chunk.channels) == self.input_shape(chunk)[2]:
             return len(chunk.kx) * len(chunk.channels)
@@ -120,7 +122,8 @@ class Tiling:
     @property
     def sums(self) -> int:
         """Likewise, its GEMM or ALU instructions."""
-        return self.places * len(self.slabs) * len(self.slabs[0].chunks) * self.layer.passes
+        parts = self.total_blocks if self.layer.scales else len(self.slabs)
+        return self.places * parts * len(self.slabs[0].chunks) * self.layer.passes
 
     @property
     def accumulators(self) -> int:
@@ -135,7 +138,12 @@ class Tiling:
         """All that an image puts through the GEMM's weight buffer."""
         gemm = isinstance(self.layer.reduction, Product)
         sets = self.layer.weight_columns * len(self.layer.reductions)
-        return self.depth * self.total_blocks * sets * gemm
+        return self.depth * ceil_div(self.total_blocks, self.sharing) * sets * gemm
+
+    @property
+    def sharing(self) -> int:
+        """Blocks of outputs whose weights lie in the same tiles."""
+        return self.layer.scales.sharing if self.layer.scales else 1
 
     @cached_property
     def cycles_per_output(self) -> float:
@@ -148,6 +156,10 @@ class Tiling:
             taps, _ = self.spans(self.slabs[0].chunks[0])
             extra = rates.alu_cycles(1, self.cols, taps, 1) - self.cols
             return self.depth * (1 + extra / self.cols)
+        if scales := layer.scales:
+            pixels, config = self.rows * self.cols, self.config
+            each = rates.gemm_cycles(pixels, scales.tiles(config), config, scaled=True) / pixels
+            return each * scales.factors.shape[1]
         inputs, outputs = (layer.src.shape[2], layer.input_width), layer.dst.shape[2:4]
         share = 1.0  # Of the taps that are not padding: GEMM skips the others.
         for axis, count, size in zip((layer.y, layer.x), outputs, inputs):
