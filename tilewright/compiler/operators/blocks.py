@@ -14,8 +14,8 @@ from tilewright.compiler.units.window.blocks import Scales, gains
 from tilewright.compiler.units.window.layer import Finish, Product
 from tilewright.config import Config
 from tilewright.isa.formats import (
-    SCALE_SHIFT,
     BLOCK_SUM_BITS,
+    SCALE_SHIFT,
     SCALED_BITS,
     SHIFT_BITS,
     Mode,

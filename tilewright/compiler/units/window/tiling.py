@@ -159,7 +159,7 @@ class Tiling:
         if scales := layer.scales:
             pixels, config = self.rows * self.cols, self.config
             each = rates.gemm_cycles(pixels, scales.tiles(config), config, scaled=True) / pixels
-            return each * scales.factors.shape[1]
+            return each * (layer.src.shape[4] // scales.size)
         inputs, outputs = (layer.src.shape[2], layer.input_width), layer.dst.shape[2:4]
         share = 1.0  # Of the taps that are not padding: GEMM skips the others.
         for axis, count, size in zip((layer.y, layer.x), outputs, inputs):
