@@ -13,10 +13,10 @@ from tests.helpers.configs import TINY_VECTOR
 from tests.helpers.conformance import stateful
 from tests.helpers.conformance.registry import Dice
 from tests.helpers.oracle import Oracle, assert_same
+from tests.helpers.watched import Watched
 from tilewright import frontend
 from tilewright.api import compile_graph
 from tilewright.config import PRESETS
-from tilewright.isa.formats import Fault
 from tilewright.runtime import bundle
 from tilewright.runtime.backend import DeviceFault
 from tilewright.runtime.devices.remote.server import Server
@@ -24,38 +24,6 @@ from tilewright.runtime.session import Session
 from tilewright.sim.devices import open_simulator
 
 TINY = PRESETS["tiny"]
-
-
-class Watched:
-    """A device with one memory. It counts the host's bytes, and can fail after a stream has run."""
-
-    def __init__(self, config):
-        self._device = open_simulator("model", config)
-        self.config, self.moved, self.failing = config, 0, None
-
-    def allocate(self, constants, data_bytes):
-        self._memory = self._device.allocate(constants, data_bytes)
-        return self
-
-    def write(self, offset, content):
-        self.moved += len(content)
-        self._memory.write(offset, content)
-
-    def read(self, offset, size):
-        self.moved += size
-        return self._memory.read(offset, size)
-
-    def execute(self, offset, size):
-        profile = self._memory.execute(offset, size)
-        if self.failing is not None:
-            self.failing -= 1
-            if self.failing < 0:
-                self.failing = None
-                raise DeviceFault(Fault.BUS_ERROR, 0)
-        return profile
-
-    def spread(self, *arguments):
-        return self._memory.spread(*arguments)
 
 
 def lstm(net):

@@ -2,6 +2,7 @@
 
 An inference reads each state in one bank and writes its next value at the same place in the other.
 Then the banks change roles, so nothing is copied, and a run that fails has changed no state.
+A state that is its own next value, changed in place or not at all, has one place after the banks.
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,8 @@ class Banks:
     """Of each."""
     offsets: Mapping[Storage, int] = field(default_factory=dict)
     """The states are in the first, and whatever holds their next values is in the second."""
+    stop: int = 0
+    """The end of the banks, and of the states that stay in one place."""
 
 
 def plan_banks(network: Network) -> Banks:
@@ -47,7 +50,13 @@ def plan_banks(network: Network) -> Banks:
             size += home.size + -home.size % alignment
         offsets[state.storage] = slots[home] + update.offset
         taken.append(update)
-    return Banks(size, offsets | {home: size + start for home, start in slots.items()})
+    offsets |= {home: size + start for home, start in slots.items()}
+    stop = 2 * size
+    for state, update in zip(states, updates, strict=True):
+        if update.storage is state.storage and update.whole:
+            offsets[state.storage] = stop
+            stop += state.storage.size + -state.storage.size % alignment
+    return Banks(size, offsets, stop)
 
 
 def _overlap(a: View, b: View) -> bool:

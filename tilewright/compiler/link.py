@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from tilewright.compiler import listing
 from tilewright.compiler.banks import Banks, plan_banks, with_twin
 from tilewright.compiler.context import Context
@@ -45,11 +43,13 @@ def lower(
     fuse: bool = True,
     schedules: Mapping[str | int, Schedule] | None = None,
     tuning: Mapping[str, Result] | None = None,
+    pool: ConstantPool | None = None,
 ) -> Program:
     """Compile a graph. Each stream, and the program around them, is proved before it is returned.
 
     Without `overlap` one instruction runs at a time. Without `fuse` every operator's result goes
     through DRAM. `tuning` holds a log's results for this config, by workload.
+    Programs that are given one `pool` share their constants, and so can share a session.
     """
     network = make_network(graph, config, fuse)
     by_hand = by_layer(schedules or {}, network)
@@ -57,7 +57,7 @@ def lower(
     scheduled = schedule(network, by_hand, tuned)
     dump.write("schedule", lambda: listing.schedule(scheduled))
     with progress.bar("Writing instructions", len(scheduled.streams)) as advance:
-        return link(scheduled, overlap, advance)
+        return link(scheduled, overlap, advance, pool)
 
 
 def _tuned(network: Network, tuning: Mapping[str, Result]) -> Schedules:
@@ -72,7 +72,10 @@ def _tuned(network: Network, tuning: Mapping[str, Result]) -> Schedules:
 
 
 def link(
-    scheduled: Scheduled, overlap: bool = True, advance: progress.Advance = lambda _: None
+    scheduled: Scheduled,
+    overlap: bool = True,
+    advance: progress.Advance = lambda _: None,
+    pool: ConstantPool | None = None,
 ) -> Program:
     """Join the streams and the host's steps, and prove the whole."""
     network = scheduled.network
@@ -82,7 +85,7 @@ def link(
     dump.write("dram", lambda: listing.dram(offsets, data_bytes))
 
     layers = _layers(scheduled)
-    constants = ConstantPool(config)
+    constants = pool or ConstantPool(config)
     numbers = {unit: number for number, unit in enumerate(network.units)}
     linked: list[Stream | Unit] = []
     traces: list[Trace] = []
@@ -95,7 +98,9 @@ def link(
             instructions = builder.finish(overlap)
             units = [network.units[number] for number in builder.labels]
             labels = tuple(network.labels[unit] for unit in units)
-            text = partial(listing.assembly, instructions, labels, layers, constants.data, config)
+            text = partial(
+                listing.assembly, instructions, labels, layers, constants.data.data, config
+            )
             dump.write("stream", text, ".asm")
             order = check(instructions, constants.data, data_bytes, config)
             code = encode(instructions, config)
@@ -116,7 +121,7 @@ def link(
     )
     program = Program(
         config=config,
-        constants=np.frombuffer(bytes(constants.data), np.uint8),
+        constants=constants.data,
         data_bytes=data_bytes,
         steps=program_steps,
         placements=placer.placements,
@@ -182,8 +187,8 @@ def plan_data(
         [[s for s in each if s.data is None and s not in banks.offsets] for each in touched],
         alignment=config.burst_beats * config.bus_bytes,
     )
-    offsets = {**banks.offsets, **{storage: 2 * banks.size + at for storage, at in others.items()}}
-    data_bytes = 2 * banks.size + size
+    offsets = {**banks.offsets, **{storage: banks.stop + at for storage, at in others.items()}}
+    data_bytes = banks.stop + size
     _limit("activations", data_bytes)
     return offsets, data_bytes
 

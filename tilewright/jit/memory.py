@@ -1,13 +1,20 @@
 """Where things live while a stream is built: constants in DRAM, and rings on the chip."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.config import Config
 from tilewright.errors import StreamError
 from tilewright.isa.buffers import Rows, port_share
 from tilewright.isa.formats import Segment
+
+_HEAD_BYTES = 64
+_CANDIDATES = 8
 
 
 @dataclass(frozen=True)
@@ -23,28 +30,68 @@ class Block:
 
 
 class ConstantPool:
-    """The CONST segment. Equal contents are kept once."""
+    """The CONST segment. Equal contents are kept once, and nothing that was added ever moves.
 
-    def __init__(self, config: Config) -> None:
+    A `shared` pool serves several programs, which may cut a layer's weights into other slabs, or
+    take only the first rows of a table. So it also finds a content inside what it holds.
+    """
+
+    def __init__(self, config: Config, shared: bool = False) -> None:
         self._bus_bytes = config.bus_bytes
         self._share_bytes = port_share(config) * config.bus_bytes
+        self._shared = shared
         self._offsets: dict[bytes, int] = {}
-        self.data = bytearray()
+        self._heads: dict[bytes, deque[int]] = defaultdict(partial(deque, maxlen=_CANDIDATES))
+        """Where the latest contents that start with these bytes are."""
+        self._next = 0
+        """The end of the last block that was asked for. A layer's slabs follow each other."""
+        self._buffer, self._size = np.zeros(0, np.uint8), 0
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        """All so far. It is no copy, so the programs of one pool share the host's memory too."""
+        data = self._buffer[: self._size]
+        data.flags.writeable = False
+        return data
 
     def add(self, content: bytes, alignment: int = 1) -> int:
         """The offset of `content`, which is a whole number of bus beats."""
         if content not in self._offsets:
-            self.data += bytes(-len(self.data) % alignment)
-            self._offsets[content] = len(self.data)
-            self.data += content + bytes(-len(content) % self._bus_bytes)
+            found = self._find(content, alignment)
+            self._offsets[content] = self._append(content, alignment) if found is None else found
         return self._offsets[content]
 
     def block(self, rows: Rows) -> Block:
         # A port's share of a row should not be cut in two at the end of a burst.
         alignment = self._share_bytes if rows.shape[1] > self._share_bytes else 1
-        return Block(
-            self.add(rows.tobytes(), alignment), len(rows), rows.shape[1] // self._bus_bytes
-        )
+        content = rows.tobytes()
+        offset = self._find(content, alignment)
+        if offset is None:
+            offset = self.add(content, alignment)
+        self._next = offset + len(content)
+        return Block(offset, len(rows), rows.shape[1] // self._bus_bytes)
+
+    def _find(self, content: bytes, alignment: int) -> int | None:
+        if not self._shared:
+            return None
+        for start in (self._next, *self._heads.get(content[:_HEAD_BYTES], ())):
+            there = self.data[start : start + len(content)]
+            if not start % alignment and there.tobytes() == content:
+                return start
+        return None
+
+    def _append(self, content: bytes, alignment: int) -> int:
+        start = self._size + -self._size % alignment
+        stop = start + len(content) + -len(content) % self._bus_bytes
+        if stop > len(self._buffer):
+            grown = np.zeros(2 * stop, np.uint8)
+            grown[: self._size] = self.data
+            self._buffer = grown
+        self._buffer[start : start + len(content)] = np.frombuffer(content, np.uint8)
+        self._size = stop
+        if self._shared:
+            self._heads[content[:_HEAD_BYTES]].append(start)
+        return start
 
 
 class Ring:

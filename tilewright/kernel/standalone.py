@@ -255,7 +255,7 @@ class Kernel(KernelWriter):
         where = "+".join(name for name in engines if name not in _HELPING_ENGINES) or "dma"
         program = Program(
             config=config,
-            constants=np.frombuffer(bytes(pool.data), np.uint8),
+            constants=pool.data,
             data_bytes=data_bytes,
             steps=(stream,),
             placements=placements,

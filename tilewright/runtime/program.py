@@ -101,12 +101,11 @@ class Program:
 
     @property
     def resident(self) -> list[State]:
-        """The states whose next value appears just where the mirrored program reads them."""
+        """The states whose next value appears just where the next run reads them."""
 
         def stays(state: State) -> bool:
             old, new = self.placements[state.tensor], self.placements[state.update]
-            banked = old.offset < 2 * self.bank_bytes and not new.constant
-            return banked and new.offset == other_bank(old.offset, self.bank_bytes)
+            return not new.constant and new.offset == other_bank(old.offset, self.bank_bytes)
 
         return list(filter(stays, self.states))
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from itertools import islice
 from typing import TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
@@ -19,10 +20,10 @@ from tilewright.isa.registers import identity
 from tilewright.ops import evaluate
 from tilewright.ops.ir import Array, State, Tensor
 from tilewright.runtime import batches
-from tilewright.runtime.backend import Backend, DeviceFault, Profile, Windows
+from tilewright.runtime.backend import Backend, Bytes, DeviceFault, Memory, Profile, Windows
 from tilewright.runtime.batches import Round
 from tilewright.runtime.inputs import check_inputs, input_ports
-from tilewright.runtime.program import HostStep, Program, Stream
+from tilewright.runtime.program import HostStep, Placement, Program, Stream
 
 BAD_ATTRIBUTES = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 """What rules and kernels raise on attributes of types that no importer gives, but a bundle can."""
@@ -33,20 +34,25 @@ _T = TypeVar("_T")
 
 
 class Session:
-    """A program loaded on a device, with a recurrent model's state. Threads take turns at it.
+    """Programs loaded on a device, with a recurrent model's state. Threads take turns at it.
 
     The device's cores share the constants, and each has a window of the DATA segment. A sequence's
     state stays in its core's window, unless a batch has more sequences than there are cores.
+
+    A run may name another program than the first, if that was linked into the same pool and has
+    the same states. One that needs more memory than any before makes the session load afresh.
     """
 
     def __init__(self, program: Program, device: Backend) -> None:
         check_hardware(program.config, device.config, "the model was compiled", "the device has")
-        self._program, self._cores = program, device.config.cores
-        self._mirror = program.mirrored() if program.bank_bytes else program
-        """It takes the program's place after each run that leaves state on the device."""
-        self._resident = {state.tensor for state in program.resident}
-        extent = Windows(program.data_bytes, self._cores).extent
-        self._memory = device.allocate(program.constants, extent)
+        self._device, self._cores = device, device.config.cores
+        self._first = self._chosen = self._program = program
+        self._mirrors: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
+        self._turned = False
+        """Whether `_program` is the mirror of `_chosen`. Each run that leaves state turns it."""
+        self._checked = WeakSet([program])
+        self._loaded: Memory | None = None
+        self._load(program.constants, program.data_bytes)
         self._lock = threading.Lock()
         # Its thread starts with the first `submit`.
         self._queue = ThreadPoolExecutor(1, "tilewright")
@@ -56,18 +62,18 @@ class Session:
     def reset(self) -> None:
         with self._lock:
             # For each sequence, once a recurrent model has run: the states that the host carries.
-            self._carried: list[dict[Tensor, Array]] = []
+            self._carried: list[dict[int, Array]] = []
 
     def state(self) -> list[list[Array]]:
         """Each sequence's states, as its next run will find them. There is one before any run."""
         with self._lock:
             self._require_open()
             count, states = len(self._carried) or 1, self._program.states
-            bases = Windows(self._program.data_bytes, count).offsets
+            bases = Windows(self._data_bytes, count).offsets
             return [
                 [
-                    held[s.tensor].copy() if s.tensor in held else self._read(base, s.tensor)
-                    for s in states
+                    held[n].copy() if n in held else self._read(base, state.tensor)
+                    for n, state in enumerate(states)
                 ]
                 for base, held in zip(bases, self._states_for(count), strict=True)
             ]
@@ -78,7 +84,7 @@ class Session:
         with self._lock:
             if not self._closed:
                 self._closed = True
-                self._memory.close()
+                self._unload()
 
     def submit(self, work: Callable[[], _T]) -> Future[_T]:
         """Call `work` on this session's thread, after all that was submitted before."""
@@ -87,52 +93,98 @@ class Session:
         except RuntimeError:
             raise TilewrightError(_CLOSED) from None
 
-    def run(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Profile]]:
+    def run(
+        self, inputs: Sequence[Array], program: Program | None = None
+    ) -> tuple[list[Array], list[Profile]]:
         """The outputs in the model's order, and a profile for each stream that was started."""
-        outputs, rounds = self.run_batch(inputs)
+        outputs, rounds = self.run_batch(inputs, program)
         return outputs, [profile for each in rounds for profile in each.profiles]
 
-    def run_batch(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Round]]:
+    def run_batch(
+        self, inputs: Sequence[Array], program: Program | None = None
+    ) -> tuple[list[Array], list[Round]]:
         """The inputs may hold several of the model's batches, which the cores take in rounds."""
-        program = self._program
+        program = program or self._first
         count = check_inputs(input_ports(program), inputs, batches.stackable(program))
         with self._lock:
             self._require_open()
-            given = zip(batches.split(inputs, count), self._states_for(count))
-            feeds = [[*zip(program.inputs, values), *old.items()] for values, old in given]
-            staying = self._resident if count <= self._cores else set()
-            carried = [state for state in program.states if state.tensor not in staying]
+            self._choose(program)
+            states = [state.tensor for state in program.states]
+            feeds = [
+                [*zip(program.inputs, values), *((states[n], value) for n, value in old.items())]
+                for values, old in zip(batches.split(inputs, count), self._states_for(count))
+            ]
+            staying = _homes(program) if count <= self._cores else {}
+            carried = {n: state for n, state in enumerate(program.states) if n not in staying}
             results, rounds = [], []
             for first in range(0, count, self._cores):
-                found, cost = self._infer(feeds[first : first + self._cores], carried)
+                found, cost = self._infer(feeds[first : first + self._cores], [*carried.values()])
                 results += found
                 rounds.append(cost)
             # Only now, so that a batch that fails leaves every state as it was.
-            outputs, tensors = len(program.outputs), [state.tensor for state in carried]
-            held = [dict(zip(tensors, each[outputs:])) for each in results if program.states]
-            turns = (self._mirror, self._program) if staying else (self._program, self._mirror)
-            self._carried, (self._program, self._mirror) = held, turns
+            outputs = len(program.outputs)
+            self._carried = [dict(zip(carried, each[outputs:])) for each in results if states]
+            self._turned ^= bool(staying)
+            self._choose(program)
         return batches.join(program, [each[:outputs] for each in results]), rounds
+
+    def _choose(self, program: Program) -> None:
+        """Make a program the one that runs. The host carries the states that it has elsewhere."""
+        if program not in self._checked:
+            _check_kin(program, self._first, self._constants)
+            self._checked.add(program)
+        constants = max(self._constants, program.constants, key=len)
+        grows = constants is not self._constants or program.data_bytes > self._data_bytes
+        if grows or program is not self._chosen:
+            before, after = _homes(self._chosen), {} if grows else _homes(program)
+            moving = [n for n in before if before[n] != after.get(n)]
+            for core, held in enumerate(self._carried):
+                base = core * Windows(self._data_bytes, 1).stride
+                for n in (n for n in moving if n not in held):
+                    held[n] = self._read(base, self._program.states[n].tensor)
+        if grows or self._loaded is None:
+            self._load(constants, max(program.data_bytes, self._data_bytes))
+        self._chosen = self._program = program
+        if self._turned and program.bank_bytes:
+            if program not in self._mirrors:
+                self._mirrors[program] = program.mirrored()
+            self._program = self._mirrors[program]
+
+    def _load(self, constants: Bytes, data_bytes: int) -> None:
+        """The old memory goes first, to make room. If there is none, the next run tries again."""
+        self._unload()
+        self._loaded = self._device.allocate(constants, Windows(data_bytes, self._cores).extent)
+        self._constants, self._data_bytes = constants, data_bytes
+
+    def _unload(self) -> None:
+        memory, self._loaded = self._loaded, None
+        if memory:
+            memory.close()
+
+    @property
+    def _memory(self) -> Memory:
+        assert self._loaded
+        return self._loaded
 
     def _require_open(self) -> None:
         if self._closed:
             raise TilewrightError(_CLOSED)
 
-    def _states_for(self, count: int) -> list[dict[Tensor, Array]]:
+    def _states_for(self, count: int) -> list[dict[int, Array]]:
         """What the host must write before a run: at first all, and then what it carries."""
         if len(self._carried) not in (0, count):
             raise InputError(
                 f"this recurrent model holds the state of {len(self._carried)} sequence(s), and "
                 f"was given a batch of {count}; keep the batch's size, or call reset() first"
             )
-        return self._carried or [{s.tensor: s.initial for s in self._program.states}] * count
+        return self._carried or [dict(enumerate(s.initial for s in self._program.states))] * count
 
     def _infer(
         self, feeds: Sequence[Sequence[tuple[Tensor, Array]]], carried: Sequence[State]
     ) -> tuple[list[list[Array]], Round]:
         """One inference a core. A result is the outputs, then the next values of `carried`."""
         program = self._program
-        windows = Windows(program.data_bytes, len(feeds))
+        windows = Windows(self._data_bytes, len(feeds))
         for base, feed in zip(windows.offsets, feeds, strict=True):
             for tensor, value in feed:
                 self._write(base, tensor, value)
@@ -199,6 +251,30 @@ class Session:
             except StreamError as error:
                 shown = str(error)
             raise DeviceFault(fault.fault, fault.index, shown) from None
+
+
+def _homes(program: Program) -> dict[int, tuple[int, Placement]]:
+    """Where each state that stays on the device is, by its number."""
+    resident = {state.tensor for state in program.resident}
+    return {
+        n: (program.bank_bytes, program.placements[state.tensor])
+        for n, state in enumerate(program.states)
+        if state.tensor in resident
+    }
+
+
+def _check_kin(program: Program, first: Program, constants: Bytes) -> None:
+    check_hardware(program.config, first.config, "the program was compiled", "the session has")
+    ours, theirs = (
+        [(s.tensor.name, s.tensor.shape, s.tensor.dtype, s.tensor.quant) for s in each.states]
+        for each in (program, first)
+    )
+    if ours != theirs:
+        raise ModelError("the programs of one session must have the same states, in one order")
+    size = min(len(constants), len(program.constants))
+    same_bytes = program.constants.ctypes.data == constants.ctypes.data
+    if not same_bytes and not np.array_equal(program.constants[:size], constants[:size]):
+        raise ModelError("the programs of one session must be linked into one pool of constants")
 
 
 def check_hardware(wanted: Config, found: Config, wanted_by: str, found_in: str) -> None:

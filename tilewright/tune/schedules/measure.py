@@ -58,7 +58,7 @@ class Meter:
         emit_stream(stages, defaultdict(int), Context(builder, offsets))
         code = encode(builder.finish(), self.config)
         span = constants.add(code), len(code)
-        return self._run(np.frombuffer(constants.data, np.uint8), data_bytes, [span])
+        return self._run(constants.data, data_bytes, [span])
 
     def program(self, program: Program) -> Cost:
         spans = [(stream.offset, stream.size) for stream in program.streams]
