@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+WITH_TORCH := $(VENV)/.torch
 
 # These reach the shell through the environment, so that no character in them is special.
 override BOARD := $(value BOARD)
@@ -25,18 +26,18 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(INSTALLED)
 	$(BIN)/tilewright demo
 
-test: $(INSTALLED)
+test: $(WITH_TORCH)
 	$(BIN)/pytest -n 2
 
 check: lint test
 
-lint: $(INSTALLED)
+lint: $(WITH_TORCH)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-slow: $(INSTALLED)
+test-slow: $(WITH_TORCH)
 	$(BIN)/pytest -n 2 -m slow
 
 bench: $(INSTALLED)
@@ -111,6 +112,12 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@echo "Installing the locked packages into $(VENV)..."
 	$(BIN)/pip install --quiet --no-deps --no-compile --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+# Apart, because it is large and the demo does without it.
+$(WITH_TORCH): $(INSTALLED)
+	@echo "Installing PyTorch into $(VENV)..."
+	$(BIN)/pip install --quiet --no-compile --constraint requirements.lock torch==2.13.0
 	touch $@
 
 lock:
