@@ -16,8 +16,8 @@ from tilewright.ops.edit import Names, remove_dead_code
 from tilewright.ops.ir import Array, Graph, Op, Quant, Shape, Tensor
 from tilewright.ops.numerics import OPEN
 
-_MASK_STEP = math.log(2) / 2**OCTAVE_BITS
-_MASK_REACH = 2 * MOST_OCTAVES * math.log(2)
+MASK_STEP = math.log(2) / 2**OCTAVE_BITS
+MASK_REACH = 2 * MOST_OCTAVES * math.log(2)
 _HIDDEN = -1e4
 """A logit that is replaced by this or less is masked."""
 _WIDE_BITS = 26
@@ -183,9 +183,9 @@ class _Rewriter:
         total = masks[0]
         for mask in masks[1:]:
             total = self._float(op, "ADD", total, mask, activation=OPEN)
-        for kind, limit in ("MAXIMUM", -_MASK_REACH), ("MINIMUM", _MASK_REACH):
+        for kind, limit in ("MAXIMUM", -MASK_REACH), ("MINIMUM", MASK_REACH):
             total = self._float(op, kind, total, self._constant(op, limit))
-        like = Tensor("", total.shape, np.dtype(np.int32), Quant((_MASK_STEP,), (0,)))
+        like = Tensor("", total.shape, np.dtype(np.int32), Quant((MASK_STEP,), (0,)))
         return self._emit(_masking(op), "QUANTIZE_LINEAR", [total], like)
 
     # A norm over any axes, which are brought together at the end.

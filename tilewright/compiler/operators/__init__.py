@@ -51,6 +51,7 @@ class Translation:
 def translate(graph: Graph, on_host: Collection[Op], config: Config, fuse: bool) -> Translation:
     ops = make_tables(graph, on_host, fuse)
     scope = Scope(ops, results(graph), config, fuse)
+    scope.next_values = {state.tensor: state.update for state in graph.states}
     given = [(t, scope.define(t)) for t in (*graph.inputs, *(s.tensor for s in graph.states))]
     movement.reserve_parts([op for op in ops if op not in on_host], scope)
     for op in ops:

@@ -12,7 +12,7 @@ from tilewright.compiler.operators.scope import Scope, constant
 from tilewright.compiler.units.vector.layer import Typed
 from tilewright.config import Config
 from tilewright.isa.vector import Round
-from tilewright.jit.vector import Value, real
+from tilewright.jit.vector import COLUMN, Value, real, select
 from tilewright.ops import numerics
 from tilewright.ops.ir import Array, Op, Shape, Tensor
 from tilewright.ops.numerics import quant
@@ -23,11 +23,13 @@ _SUM_BITS = 29
 
 
 def _too_wide(op: Op, config: Config) -> str | None:
-    dtype = op.inputs[0].dtype
-    return f"it reads {dtype}, and a row's sums allow 16 bits" if dtype.itemsize > 2 else None
+    x = op.inputs[0]
+    if x.dtype.itemsize > 2 and (op.attrs["centre"] or quant(x).zero or len(op.attrs["axes"]) > 1):
+        return f"it reads {x.dtype}, and only an RMS norm of the last axis allows over 16 bits"
+    return None
 
 
-@lowers_to_vector("FIXED_SOFTMAX", unless=[_too_wide], by_rows=True)
+@lowers_to_vector("FIXED_SOFTMAX", by_rows=True)
 def softmax(op: Op, scope: Scope) -> None:
     x, steps = op.inputs[0], 1 / quant(op.output).scale
     step = quant(x).scale * op.attrs["beta"]
@@ -47,6 +49,14 @@ def softmax(op: Op, scope: Scope) -> None:
     rowwise(op, scope, recipe)
 
 
+@lowers_to_vector("CAUSAL_MASK")
+def causal_mask(op: Op, scope: Scope) -> None:
+    hidden = int(numerics.quantise_to_even(op.output, op.attrs["hidden"]))
+    rowwise(
+        op, scope, lambda position: select(position.less(COLUMN), hidden, quant(op.output).zero)
+    )
+
+
 @lowers_to_vector("FIXED_NORM", unless=[_too_wide])
 def norm(op: Op, scope: Scope) -> None:
     x, count = op.inputs[0], len(op.attrs["axes"])
@@ -54,7 +64,7 @@ def norm(op: Op, scope: Scope) -> None:
     floor = length * op.attrs["epsilon"] / quant(x).scale ** 2
     if not 0 <= floor < 2**60:
         raise Unfit("its epsilon is negative, or dwarfs its input")
-    if length > (most := _summable(x)):
+    if bits <= 16 and length > (most := _summable(x)):
         raise Unfit(f"the sum of over {most:,} numbers could overflow")
     recipe = real.Norm(bits, None if op.attrs["centre"] else quant(x).zero, length, floor)
     terms, fraction = _terms(op, math.sqrt(length))
@@ -62,7 +72,9 @@ def norm(op: Op, scope: Scope) -> None:
     def finished(unit: Value, scale: Value, offset: Value) -> Value:
         return finish(op, (unit.scaled(scale, real.UNIT_BITS, Round.UP) + offset).shifted(fraction))
 
-    if count == 1 and length * op.output.dtype.itemsize <= _piece_bytes(scope.config):
+    if bits > 16 or (
+        count == 1 and length * op.output.dtype.itemsize <= _piece_bytes(scope.config)
+    ):
         rowwise(op, scope, lambda x, *rest: finished(recipe.of_row(x), *rest), [x, *terms])
     else:
         _in_pieces(op, scope, recipe, finished, terms)

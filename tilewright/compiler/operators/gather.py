@@ -1,4 +1,4 @@
-"""Rows of a table by their indices, as in an embedding."""
+"""Reading and replacing rows of a table by their indices, as in an embedding and in a cache."""
 
 import math
 from dataclasses import replace
@@ -10,6 +10,7 @@ from tilewright.compiler.operators.registry import lowers
 from tilewright.compiler.operators.rows import add_program, no_vector_unit
 from tilewright.compiler.operators.scope import Scope, constant
 from tilewright.compiler.units.gather import Gather
+from tilewright.compiler.units.scatter import Scatter
 from tilewright.compiler.units.vector.layer import Typed
 from tilewright.compiler.views import View
 from tilewright.config import Config
@@ -35,6 +36,21 @@ def gather(op: Op, scope: Scope) -> None:
     scope.add(Gather((op,), table, offsets, scope.write(out, (1, 1, *pixels, inner))))
 
 
+@lowers("SCATTER", unless=[no_vector_unit, unmovable])
+def scatter(op: Op, scope: Scope) -> None:
+    """A state that nothing else reads is changed in place. Any other table is copied first."""
+    (x, indices, updates), axis, out = op.inputs, op.attrs["axis"], op.output
+    outer, entries, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    if scope.next_values.get(x) is out and scope.only_readers.get(x) is op:
+        scope.views[out] = scope.view(x)
+    else:
+        scope.copy(op, (scope.view(x), scope.define(out)))
+    table = scope.views[out].reshape((outer, entries, inner))
+    assert table, "a dense view takes any shape"
+    rows = scope.read(op, updates, (1, 1, outer, indices.size, inner))
+    scope.add(Scatter((op,), table, _offsets(op, scope, entries, inner * table.itemsize), rows))
+
+
 def _offsets(op: Op, scope: Scope, entries: int, step: int) -> View:
     """Each in every word of a bus beat, since FILL brings OFFSETS a row for each beat."""
     indices = op.inputs[1]
@@ -42,6 +58,11 @@ def _offsets(op: Op, scope: Scope, entries: int, step: int) -> View:
     if indices.data is not None:
         known = (indices.data.astype(np.int64) % entries * step).astype(_WORD)
         return constant(f"offsets of {op.name}", np.broadcast_to(known.reshape(-1, 1, 1), shape))
+
+    key = indices, entries, step, op.attrs.get("from_end", True)
+    if key in scope.offsets:
+        scope.partials[op].append(scope.offsets[key])
+        return scope.views[scope.offsets[key]]
 
     def recipe(low: Value, high: Value | None = None) -> Value:
         """A bad index ends up as -1 or `entries`, whose offsets are both above the limit."""
@@ -58,4 +79,5 @@ def _offsets(op: Op, scope: Scope, entries: int, step: int) -> View:
         given = [Typed(replace(view, offset=view.offset + at, itemsize=4), _WORD) for at in (0, 4)]
     offsets = scope.partial("offsets", shape, _WORD)
     add_program(op, scope, recipe, given, [Typed(offsets, _WORD)])
+    scope.offsets[key] = scope.partials[op][-1]
     return offsets

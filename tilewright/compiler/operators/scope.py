@@ -53,6 +53,10 @@ class Scope:
         """What the layers of an operator pass on to each other."""
         self.digits: dict[tuple[Op, View, int], View] = {}
         """The 16-bit views that `digits.py` has parted into bytes for an operator's layers."""
+        self.offsets: dict[tuple[object, ...], Tensor] = {}
+        """The partial tensors that `gather.py` has made of indices, for any operator's use."""
+        self.next_values: dict[Tensor, Tensor] = {}
+        """Of the states."""
 
     def add(self, unit: Unit) -> None:
         self.units[unit] = self.serving

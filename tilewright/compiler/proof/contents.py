@@ -164,13 +164,26 @@ class _Proof:
             self.write(view, tensor, self._who)
 
     def computes(self, views: Sequence[View], result: View) -> None:
+        if made := self._made_from(views, result):
+            self.write(result, made, self._who)
+        else:  # It computes no tensor of the graph, but gives an operand another encoding.
+            self.copies(views[0], result)
+
+    def updates(self, views: Sequence[View], result: View) -> None:
+        self.expect(result, self._ops[-1].inputs[0], f"what {self._who} changes")
+        if not (made := self._made_from(views, result)) or not result.whole:
+            raise WrongProgram(f"{self._who} changes {result.storage.name!r}, and not its result")
+        del self._whole[result.storage]
+        self.write(result, made, self._who)
+
+    def _made_from(self, views: Sequence[View], result: View) -> Tensor | None:
+        """The tensor that a result is part of, once the views are shown to be its inputs."""
         ops, who = self._ops, self._who
         partials = [tensor for op in ops for tensor in self._partials.get(op, ())]
         own = (*ops[-1].outputs, *partials)
         made = next((each for each in own if self._homes[each].storage is result.storage), None)
         if not made:
-            # It computes no tensor of the graph, but gives an operand another encoding.
-            return self.copies(views[0], result)
+            return None
         # A layer takes its operands in any order, in part, or many times over.
         inner = {tensor for op in ops for tensor in op.outputs}
         operands = [tensor for op in ops for tensor in op.inputs if tensor not in inner]
@@ -189,7 +202,7 @@ class _Proof:
             if tensor not in read:
                 raise WrongProgram(f"{who} does not read its input {tensor.name!r}")
         self._sources[made] |= read
-        self.write(result, made, who)
+        return made
 
     def write(self, view: View, tensor: Tensor, who: str) -> None:
         """A view, which is all or part of a tensor's home, is computed."""

@@ -110,14 +110,14 @@ class _Memory:
                 continue
             shape, strides = (i.rows, i.cols), (i.dram_y, i.dram_x)
             # An indexed run may lie anywhere up to its limit.
-            reach = i.limit if isinstance(i, Load) and i.indexed else 0
+            reach = i.limit if i.indexed else 0
             storage = self._around(
                 i.dram, i.dram_stop + reach, reads if isinstance(i, Load) else writes, who
             )
             if reach and not i.dram_x:
                 shape = i.rows, 1
             entries = strided(self._shadow, i.dram, shape, strides, i.length + reach)
-            if isinstance(i, Load):
+            if isinstance(i, Load) or i.indexed:  # What an indexed STORE misses must be sound too.
                 self._require(entries, storage, who)
             else:
                 entries[...] = self._tags[storage]

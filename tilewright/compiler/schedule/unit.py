@@ -96,6 +96,9 @@ class Claims(Protocol):
     def computes(self, views: Sequence[View], result: View) -> None:
         """It computes all or part of its last operator's result, from any bytes of the inputs."""
 
+    def updates(self, views: Sequence[View], result: View) -> None:
+        """Likewise, but all of the result takes the place of an input, which is then gone."""
+
     def applies(self, reads: Sequence[View], writes: Sequence[View]) -> None:
         """It takes its operator's inputs and gives its outputs, whole and in order."""
 

@@ -16,8 +16,15 @@ from tilewright.isa.formats import OFFSET_DEPTH, Buffer, Engine, Load
 from tilewright.jit.memory import Block
 from tilewright.jit.regions import Footprint
 
-_INDICES_AT_ONCE = OFFSET_DEPTH // 2
+INDICES_AT_ONCE = OFFSET_DEPTH // 2
 """The next ones arrive while these are used."""
+
+
+def first_offset(offsets: View, indices: range, context: Context) -> int:
+    """The row of OFFSETS from which those of some indices lie. They are brought if need be."""
+    segment, start = context.address(offsets.part(1, indices.start, len(indices)))
+    block = Block(start, len(indices), 1, segment, offsets.storage)
+    return context.builder.fill(Buffer.OFFSETS, block)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +75,8 @@ class Gather(Unit):
         room, (width, depth) = staged_tile_bytes(config) // self.dst.itemsize, self.dst.shape[3:]
         channels = split(range(depth), room)
         room //= len(channels[0])
-        cols = split(range(width), min(room, _INDICES_AT_ONCE))
-        room = room // len(cols[0]) if self.table.shape[0] > 1 else min(room, _INDICES_AT_ONCE)
+        cols = split(range(width), min(room, INDICES_AT_ONCE))
+        room = room // len(cols[0]) if self.table.shape[0] > 1 else min(room, INDICES_AT_ONCE)
         row = rows.start
         while row < rows.stop:
             stop = min(row + room, rows.stop)
@@ -81,8 +88,6 @@ class Gather(Unit):
         (outer, entries, depth), size = self.table.shape, self.table.itemsize
         loops = (box.rows, at.y_step), (box.cols, at.x_step)
         (tables, sram_y), (indices, sram_x) = loops if outer > 1 else loops[::-1]
-        segment, offset = context.address(self.offsets.part(1, indices.start, len(indices)))
-        offsets = Block(offset, len(indices), 1, segment, self.offsets.storage)
         segment, start = context.address(self.table)
         load = Load(
             segment=segment,
@@ -95,7 +100,7 @@ class Gather(Unit):
             cols=len(indices),
             sram_x=sram_x * (len(indices) > 1),
             indexed=True,
-            index=context.builder.fill(Buffer.OFFSETS, offsets),
+            index=first_offset(self.offsets, indices, context),
             limit=(entries - 1) * depth * size,
         )
         context.builder.push(load)

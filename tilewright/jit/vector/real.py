@@ -36,6 +36,8 @@ def mantissa(real: float) -> tuple[int, int]:
 
 def times(x: Value, real: float) -> Value:
     """To the nearest, for a factor below 2**30."""
+    if real == 1:
+        return x
     factor, shift = mantissa(real)
     spare = max(shift - _LONGEST_SHIFT, 0)
     return x.scaled(factor >> spare, shift - spare, Round.ONCE)
@@ -120,6 +122,7 @@ class Norm(NamedTuple):
     `d` is a number less `zero`, or less the mean if that is None. `floor` is below 2**60, and the
     numbers' sum fits 32 bits. The methods after `of_row` do the same for a row that is cut into
     pieces, each in a program of its own. Their `sums` is a row with the sum of each piece.
+    With a `zero` of 0, `of_row` also takes 32 bits.
     """
 
     bits: int
@@ -166,7 +169,8 @@ class Norm(NamedTuple):
     def _inverse(self, squares: Value, dropped: Number, excess: Value) -> tuple[Value, Value]:
         """A factor and a shift. `excess`, with 30 bits, is what a whole centre adds to the sum."""
         small, shift = mantissa(self.floor) if self.floor > 2**-30 else (0, 60)
-        half = ((squares.bit_length() + dropped).maximum(30 - shift) >> 1).clamp(0, 30)
+        half = (squares.bit_length() + dropped).maximum(30 - shift) >> 1
+        half = half.clamp(0, max(30, self.bits + 12))
         # The sum under the root is `v * 2**(size - 29)`.
         size = half * 2 + 1
         v = squares.scaled(1 << 30, (size - dropped) + 1, Round.FLOOR)

@@ -51,6 +51,21 @@ def _softmax(op: Op, *inputs: Array) -> Array:
     return _in_float(op, "SOFTMAX", logits, beta=1.0)
 
 
+def _mask_rule(op: Op) -> Shape:
+    checks.has_axis(op.output, 0)
+    checks.has_type(op.output, ("int32",))
+    checks.has_scale(op.output)
+    checks.has_shape(op.inputs[0], (*op.output.shape[:-1], 1))
+    return op.output.shape
+
+
+@define("CAUSAL_MASK", _mask_rule, attrs="hidden", types=("int32",))
+def _causal_mask(op: Op, positions: Array) -> Array:
+    """For a softmax: zero up to each row's position, and `hidden` in the columns after it."""
+    later = np.arange(op.output.shape[-1]) > positions
+    return numerics.quantise_to_even(op.output, later * op.attrs["hidden"])
+
+
 @define("FIXED_NORM", _norm_rule, attrs="axes centre epsilon", inputs=3, types=_STORED)
 def _norm(op: Op, x: Array, scale: Array, offset: Array) -> Array:
     """Over `axes`, which are the last ones."""

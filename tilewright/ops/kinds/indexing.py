@@ -50,6 +50,25 @@ def _gather(op: Op, x: Array, indices: Array) -> Array:
     return np.stack([np.take(x[batch], indices[batch], axis - batch_dims) for batch in batches])
 
 
+def _scatter_along_rule(op: Op) -> Shape:
+    x, indices, updates = op.inputs
+    checks.has_axis(x, axis := op.attrs["axis"])
+    checks.has_rank(indices, 1)
+    checks.indices_within(indices, x.shape[axis])
+    checks.has_shape(updates, with_size(x.shape, axis, indices.size))
+    checks.same_type(x, updates, op.output)
+    return x.shape
+
+
+@define("SCATTER", _scatter_along_rule, attrs="axis", inputs=3)
+def _scatter(op: Op, x: Array, indices: Array, updates: Array) -> Array:
+    """`x`, but with `updates` where GATHER would find them. Of equal indices, the last wins."""
+    _check_indices(op, indices, x.shape[axis := op.attrs["axis"]])
+    result = x.copy()
+    result[(slice(None),) * axis + (indices,)] = updates
+    return result
+
+
 def _gather_nd_rule(op: Op) -> Shape:
     x, indices = checks.source(op), op.inputs[1]
     checks.has_axis(indices, 0)

@@ -192,7 +192,7 @@ def _matmul_rule(op: Op) -> Shape:
     rows, depth = a[:-3:-1] if op.attrs["adj_x"] else a[-2:]
     other_depth, columns = b[:-3:-1] if op.attrs["adj_y"] else b[-2:]
     require(depth == other_depth, f"the shapes {list(a)} and {list(b)} cannot be multiplied")
-    _weighted(op, len(b) - (2 if op.attrs["adj_y"] else 1))
+    _weighted(op, len(b) - (2 if op.attrs["adj_y"] else 1), (*SCALED, "int32"))
     return (*checks.broadcast(a[:-2], b[:-2]), rows, columns)
 
 

@@ -130,8 +130,7 @@ bool tw_read_state(const tw_model *model, uint32_t index, tw_state *state) {
         !tw_read_view(model, record[TW_STATE_UPDATE], &state->update))
         return false;
     const uint32_t next = other_bank(model, state->tensor.offset);
-    state->resident =
-        next != state->tensor.offset && !state->update.constant && state->update.offset == next;
+    state->resident = !state->update.constant && state->update.offset == next;
     return tw_view_bytes(&state->tensor) == state->initial.bytes &&
            tw_view_bytes(&state->update) == state->initial.bytes;
 }
