@@ -4,7 +4,7 @@ The conversions on either side go with them. A result that is wanted in float le
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from tilewright.jit.vector.real import MOST_OCTAVES, OCTAVE_BITS
 from tilewright.ops import Trait, by_kind, evaluate, has, numerics
 from tilewright.ops.edit import Names, remove_dead_code
 from tilewright.ops.ir import Array, Graph, Op, Quant, Shape, Tensor
+from tilewright.ops.masks import Masking, maskings, unshaped
 from tilewright.ops.numerics import OPEN
 
 MASK_STEP = math.log(2) / 2**OCTAVE_BITS
@@ -22,7 +23,6 @@ _HIDDEN = -1e4
 """A logit that is replaced by this or less is masked."""
 _WIDE_BITS = 26
 _FLOAT = np.dtype(np.float32)
-_Masked = tuple[Tensor, float, Tensor]
 
 
 def in_fixed_point(graph: Graph) -> Graph:
@@ -41,9 +41,8 @@ def rewritable(op: Op) -> bool:
     return op.output.dtype == _FLOAT and op.output.size > 0
 
 
-def _masks(op: Op) -> bool:
-    """Whether it is of a kind that adds to logits, or replaces some."""
-    return op.kind in _MASKS and op.attrs.get("activation", OPEN) == OPEN
+def _hides(term: Tensor | None) -> bool:
+    return term is not None and term.data is not None and bool((term.data <= _HIDDEN).all())
 
 
 def _masking(op: Op) -> Op:
@@ -66,7 +65,7 @@ class _Rewriter:
 
     def add(self, op: Op) -> None:
         quantises = has(op, Trait.CONVERTS) and op.inputs[0].dtype == _FLOAT and op.output.quant
-        real = self._writer(op.inputs[0]) if quantises else op
+        real = unshaped(op.inputs[0], self._writers) if quantises else op
         writer, made = self._writers.get(op.inputs[0]), None
         if op.kind == "ROW_QUANTIZE" and writer and writer.kind == "SOFTMAX" and rewritable(writer):
             made = self._softmax(writer, op.output, by_peak=True)
@@ -77,13 +76,6 @@ class _Rewriter:
         elif made:
             op = Op("DEQUANTIZE", op.name, (made,), op.outputs, {})
         self.ops.append(op)
-
-    def _writer(self, tensor: Tensor) -> Op | None:
-        """Seen through reshapes."""
-        op = self._writers.get(tensor)
-        while op and op.kind == "RESHAPE":
-            op = self._writers.get(op.inputs[0])
-        return op
 
     def _emit(
         self, op: Op, kind: str, inputs: Sequence[Tensor], like: Tensor, **attrs: Any
@@ -120,7 +112,7 @@ class _Rewriter:
 
     def _stored(self, op: Op, real: Tensor) -> Tensor | None:
         """The integers that a float tensor is converted from, if it is."""
-        writer = self._writer(real)
+        writer = unshaped(real, self._writers)
         x = writer.inputs[0] if writer and writer.kind == "DEQUANTIZE" else None
         if x is None or x.data is not None or not (x.quant and x.quant.per_tensor):
             return None
@@ -129,57 +121,38 @@ class _Rewriter:
     # A softmax, with the masks that are added to its logits or that replace some.
 
     def _softmax(self, op: Op, like: Tensor | None, by_peak: bool = False) -> Tensor | None:
-        real, beta, masks = op.inputs[0], op.attrs.get("beta", 1.0), []
-        while (x := self._stored(op, real)) is None:
-            writer = self._writers.get(real)
-            if not writer or not _masks(writer) or not (parts := _MASKS[writer.kind](self, writer)):
-                return None
-            real, factor, mask = parts
-            if beta != 1:
-                mask = self._float(op, "MUL", mask, self._constant(op, beta), activation=OPEN)
-            masks.append(mask)
-            beta *= factor
+        steps = maskings(op, self._writers)
+        x = self._stored(op, steps[-1].logits if steps else op.inputs[0])
+        if x is None or any(step.condition and not _hides(step.term) for step in steps):
+            return None
+        beta, masks = op.attrs.get("beta", 1.0), []
+        for step in steps:
+            if mask := self._term(step, beta):
+                masks.append(mask)
+            beta *= step.factor
         inputs = [x, self._mask(op, masks)] if masks else [x]
         like = replace(like or _wide(1), shape=x.shape)
-        return self._emit(op, "FIXED_SOFTMAX", inputs, like, beta=beta, by_peak=by_peak)
+        made = self._emit(op, "FIXED_SOFTMAX", inputs, like, beta=beta, by_peak=by_peak)
+        return self._reshaped(op, made, op.output.shape)
 
-    # Each gives the logits that `op` masks, their factor, and what it as good as adds to them.
-
-    def _added(self, op: Op) -> _Masked | None:
-        return next(((logits, 1, other) for logits, other in self._sides(op)), None)
-
-    def _subtracted(self, op: Op) -> _Masked | None:
-        logits, other = op.inputs
-        if (logits, other) not in self._sides(op):
+    def _term(self, step: Masking, beta: float) -> Tensor | None:
+        """What it as good as adds to the logits, if anything."""
+        op, term = step.op, step.term
+        if term is None:
             return None
-        return logits, 1, self._float(op, "MUL", other, self._constant(op, -1), activation=OPEN)
-
-    def _scaled_and_added(self, op: Op) -> _Masked | None:
-        logits, scale, offset = op.inputs
-        factors = {*numerics.constant_values(scale).flat} if scale.data is not None else set()
-        return (logits, float(factors.pop()), offset) if len(factors) == 1 else None
-
-    def _replaced(self, op: Op) -> _Masked | None:
-        for logits, other in self._sides(op):
-            if other.data is not None and (other.data <= _HIDDEN).all():
-                choices = [self._constant(op, 0) if t is logits else t for t in op.inputs[1:]]
-                return logits, 1, self._float(op, "SELECT_V2", op.inputs[0], *choices)
-        return None
-
-    def _sides(self, op: Op) -> Iterator[tuple[Tensor, Tensor]]:
-        """Its last two inputs, in each order in which the first may be logits."""
-        for logits, other in op.inputs[-2:], op.inputs[:-3:-1]:
-            writer = self._writer(logits)
-            leads_on = writer and (writer.kind == "DEQUANTIZE" or _masks(writer))
-            if leads_on and logits.shape == op.output.shape:
-                yield logits, other
+        if step.condition:
+            choices = (term, self._constant(op, 0))[:: 1 if step.picks else -1]
+            term = self._float(op, "SELECT_V2", step.condition, *choices)
+        if (factor := beta * step.sign) != 1:
+            term = self._float(op, "MUL", term, self._constant(op, factor), activation=OPEN)
+        return term
 
     def _float(self, op: Op, kind: str, *inputs: Tensor, **attrs: Any) -> Tensor:
         shape = np.broadcast_shapes(*(each.shape for each in inputs))
         return self._emit(_masking(op), kind, inputs, Tensor("", shape, _FLOAT), **attrs)
 
     def _mask(self, op: Op, masks: list[Tensor]) -> Tensor:
-        """Their sum, in the units of the logits. The host prepares one that is not constant."""
+        """Their sum, in the units of the logits."""
         total = masks[0]
         for mask in masks[1:]:
             total = self._float(op, "ADD", total, mask, activation=OPEN)
@@ -213,12 +186,4 @@ class _Rewriter:
 
 _REWRITES: dict[str, Callable[[_Rewriter, Op, Tensor | None], Tensor | None]] = by_kind(
     {"SOFTMAX": _Rewriter._softmax, "NORMALISE": _Rewriter._norm}
-)
-_MASKS = by_kind(
-    {
-        "ADD": _Rewriter._added,
-        "SUB": _Rewriter._subtracted,
-        "AFFINE": _Rewriter._scaled_and_added,
-        "SELECT_V2": _Rewriter._replaced,
-    }
 )

@@ -8,6 +8,7 @@ from collections import defaultdict
 
 from tilewright.compiler.digit_rows import in_digits
 from tilewright.compiler.fixed_point import in_fixed_point, rewritable
+from tilewright.compiler.flags import with_flag_tables
 from tilewright.compiler.operators.registry import NEEDS_VECTOR_UNIT, lowering_of
 from tilewright.compiler.plugins import apply_plugins
 from tilewright.config import Config
@@ -21,7 +22,9 @@ Reasons = dict[Op, str]
 def prepared(graph: Graph, config: Config) -> Graph:
     """The graph to place, once plug-ins and the vector unit have taken their parts of it."""
     graph = apply_plugins(graph, config)
-    return in_digits(in_fixed_point(graph), config) if config.vector_lanes else graph
+    if not config.vector_lanes:
+        return graph
+    return in_digits(with_flag_tables(in_fixed_point(graph), config.curve_depth), config)
 
 
 def host_reasons(graph: Graph, config: Config) -> Reasons:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.ops.ir import Graph, Op, Tensor
+from tilewright.ops.ir import Array, Graph, Op, Tensor
 
 
 class Names:
@@ -27,6 +27,14 @@ class Names:
             self._tries[wish] += 1
         self._taken.add(name)
         return name
+
+
+def compacted(values: Array) -> Array:
+    """The smallest array that broadcasts to these values."""
+    for axis in range(values.ndim):
+        first = values.take([0], axis)
+        values = first if (values == first).all() else values
+    return values
 
 
 def results(graph: Graph) -> list[Tensor]:

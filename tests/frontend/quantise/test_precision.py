@@ -142,7 +142,7 @@ def test_no_byte_has_to_span_a_mask(name, tmp_path):
     compiled = tilewright.compile(written.path, TRANSFORMER, calibration=written.calibration)
     assert snr(*written.both(lambda *x: compiled.run(*x).outputs)) > 20
     streams = compiled.run(*written.net.sample()).report.streams
-    assert streams == 1 + (name == "scaled afterwards")
+    assert streams == 1
 
 
 def test_a_target_out_of_reach_gives_a_warning(tmp_path, recwarn):

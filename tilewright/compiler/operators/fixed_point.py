@@ -14,6 +14,7 @@ from tilewright.config import Config
 from tilewright.isa.vector import Round
 from tilewright.jit.vector import COLUMN, Value, real, select
 from tilewright.ops import numerics
+from tilewright.ops.edit import compacted
 from tilewright.ops.ir import Array, Op, Shape, Tensor
 from tilewright.ops.numerics import quant
 
@@ -118,7 +119,7 @@ def _in_pieces(op: Op, scope: Scope, norm: real.Norm, finished: Recipe, terms: l
     moments = layer(
         partial(norm.moments, pieces=pieces), [sums, *spreads], by_row, "mean", "factor"
     )
-    constants = [constant(f"terms of {op.name}", _least(term.reshape(shape))) for term in terms]
+    constants = [constant(f"terms of {op.name}", compacted(term.reshape(shape))) for term in terms]
     add_program(
         op,
         scope,
@@ -126,14 +127,6 @@ def _in_pieces(op: Op, scope: Scope, norm: real.Norm, finished: Recipe, terms: l
         [source, *moments, *(Typed(view, _WORD) for view in constants)],
         [Typed(scope.write(out, shape), out.dtype)],
     )
-
-
-def _least(values: Array) -> Array:
-    """The smallest array that broadcasts to these values."""
-    for axis in range(values.ndim):
-        first = values.take([0], axis)
-        values = first if (values == first).all() else values
-    return values
 
 
 def _terms(op: Op, largest: float) -> tuple[list[Array], int]:

@@ -15,7 +15,8 @@ from tilewright.compiler.units.vector.layer import Typed
 from tilewright.compiler.views import View
 from tilewright.config import Config
 from tilewright.jit.vector import Value, select
-from tilewright.ops.ir import Op
+from tilewright.jit.vector.values import HIGHEST
+from tilewright.ops.ir import DType, Op
 
 _WORD = np.dtype(np.int32)
 
@@ -64,20 +65,29 @@ def _offsets(op: Op, scope: Scope, entries: int, step: int) -> View:
         scope.partials[op].append(scope.offsets[key])
         return scope.views[scope.offsets[key]]
 
-    def recipe(low: Value, high: Value | None = None) -> Value:
+    def recipe(*words: Value) -> Value:
         """A bad index ends up as -1 or `entries`, whose offsets are both above the limit."""
-        index = low
+        index = saturated(*words)
         if op.attrs.get("from_end", True):
-            index = low.less(0) * entries + low
-        if high is not None:
-            index = select((high ^ low >> 31).bit_length().less(1), index, -1)
+            index = index.less(0) * entries + index
         return index.clamp(-1, entries) * step
 
-    view = scope.read(op, indices, (*shape[:-1], 1))
-    given = [Typed(view, indices.dtype)]
-    if indices.dtype.itemsize > _WORD.itemsize:
-        given = [Typed(replace(view, offset=view.offset + at, itemsize=4), _WORD) for at in (0, 4)]
+    given = as_words(scope.read(op, indices, (*shape[:-1], 1)), indices.dtype)
     offsets = scope.partial("offsets", shape, _WORD)
     add_program(op, scope, recipe, given, [Typed(offsets, _WORD)])
     scope.offsets[key] = scope.partials[op][-1]
     return offsets
+
+
+def as_words(view: View, dtype: DType) -> list[Typed]:
+    """Integers or booleans, one to a row, as what a lane can load."""
+    if dtype.itemsize > _WORD.itemsize:
+        return [Typed(replace(view, offset=view.offset + at, itemsize=4), _WORD) for at in (0, 4)]
+    return [Typed(view, np.dtype(np.uint8) if dtype == np.bool_ else dtype)]
+
+
+def saturated(low: Value, high: Value | None = None) -> Value:
+    """The number that those words make, or the nearest of 32 bits."""
+    if high is None:
+        return low
+    return select((high ^ low >> 31).bit_length().less(1), low, high >> 31 ^ HIGHEST)

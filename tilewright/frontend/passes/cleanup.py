@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tilewright.frontend.folding import Folder
+from tilewright.frontend.passes.editor import is_open, number
 from tilewright.frontend.passes.rewrite import Producers, each_op, rewrite
 from tilewright.ops import Trait, definition, has
 from tilewright.ops.ir import Graph, Op, Tensor
@@ -17,11 +18,17 @@ def fold_constants(graph: Graph) -> Graph:
 @each_op
 def remove_identities(op: Op, _: Producers) -> Op | tuple[Tensor, ...]:
     """Bypass the operators whose output is their input, with the same shape and scale."""
-    if len(op.inputs) != 1 or len(op.outputs) != 1:
+    if len(op.outputs) != 1 or not (len(op.inputs) == 1 or _adds_zero(op)):
         return op
     x, y = op.inputs[0], op.output
     alike = (x.shape, x.dtype, x.quant) == (y.shape, y.dtype, y.quant)
-    return op.inputs if alike and definition(op).idle(op) else op
+    return (x,) if alike and (len(op.inputs) > 1 or definition(op).idle(op)) else op
+
+
+def _adds_zero(op: Op) -> bool:
+    """As the mask of a model that hides nothing does."""
+    in_float = has(op, Trait.ADDS) and op.output.dtype.kind == "f" and not op.inputs[1].quant
+    return in_float and is_open(op) and bool(op.inputs[1].size) and number(op.inputs[1]) == 0
 
 
 @each_op

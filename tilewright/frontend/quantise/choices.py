@@ -1,5 +1,7 @@
 """The format of each tensor, from what calibration saw and what a plan widens."""
 
+from collections.abc import Iterator
+
 from tilewright.frontend.quantise import kinds
 from tilewright.frontend.quantise.formats import Format
 from tilewright.frontend.quantise.observe import Observed
@@ -7,12 +9,14 @@ from tilewright.frontend.quantise.plan import Plan
 from tilewright.ops import Trait, has
 from tilewright.ops.edit import readers
 from tilewright.ops.ir import Graph, Op, Tensor
+from tilewright.ops.masks import Masking, maskings
 
 _HOST_HEADROOM = 4
 """An int16 result for the host covers this many times the largest value that calibration saw."""
 _UNLIKE = 8
 """Parts of an output whose ranges differ this much keep their own scales."""
-_MASK_STEPS = 4
+_HIDDEN = -100
+"""A logit below this is masked."""
 
 
 class Choices:
@@ -30,6 +34,13 @@ class Choices:
                 self._ends[tensor] = set().union(*map(self._seen, self._readers[tensor]))
                 if any(map(self._is_final, self._readers[tensor])):
                     self._final.add(tensor)
+        self._deep: set[Tensor] = set()
+        """The tensors that depend on a product."""
+        for op in graph.ops:
+            if has(op, Trait.PRODUCT) or not self._deep.isdisjoint(op.inputs):
+                self._deep.update(op.outputs)
+        softmaxes = (op for op in graph.ops if op.kind == "SOFTMAX")
+        self._in_float = {tensor for op in softmaxes for tensor in self._masked(op)}
 
     def _seen(self, op: Op | None) -> set[Op | None]:
         return self._ends[op.output] if op and op.kind == "RESHAPE" else {op}
@@ -41,7 +52,7 @@ class Choices:
 
     def format(self, tensor: Tensor) -> Format | None:
         writer = self._writers.get(tensor)
-        if writer and (self._is_mask(writer) or (self.plan.parts and self._joins_unlike(writer))):
+        if tensor in self._in_float or (writer and self.plan.parts and self._joins_unlike(writer)):
             return None
         if tensor in self.plan.wide:
             return self.wide_format(tensor)
@@ -77,24 +88,26 @@ class Choices:
         ends = filter(None, self._readers[tensor])
         return all(kinds.is_selecting(op) and self._is_leaving(op.output) for op in ends)
 
-    def _is_mask(self, op: Op) -> bool:
-        """A sum on its way to a softmax may hold an attention mask, which no byte can span."""
-        if not self._shapes_logits(op) or self._histograms[op.output].low >= -100:
-            return False
-        earlier = filter(None, map(self._writers.get, op.inputs))
-        return op.kind != "MUL" or any(map(self._is_mask, earlier))
+    def _masked(self, softmax: Op) -> Iterator[Tensor]:
+        """The logits from their first mask on, which no byte can span, and no table either.
 
-    def _shapes_logits(self, op: Op | None) -> bool:
-        """Whether it only adds or scales, and softmaxes read the result within a few such steps."""
-        ops = {op}
-        for _ in range(_MASK_STEPS):
-            steps = [each for each in ops if each and has(each, Trait.ADDS | Trait.SCALES)]
-            if not steps or len(steps) < len(ops):
-                return False
-            ends = set().union(*(self._ends[each.output] for each in steps))
-            if not (ops := {each for each in ends if not each or each.kind != "SOFTMAX"}):
-                return True
-        return False
+        A term that comes from the inputs counts even if it hid nothing during calibration.
+        """
+        steps = maskings(softmax, self._writers)
+        while steps and not self._hides(steps[-1]):
+            steps.pop()
+        for tensor in (softmax.inputs[0], *(step.logits for step in steps))[: len(steps)]:
+            while (writer := self._writers[tensor]).kind == "RESHAPE":
+                yield tensor
+                tensor = writer.inputs[0]
+            yield tensor
+
+    def _hides(self, step: Masking) -> bool:
+        if (term := step.term) is None:
+            return False
+        given = term.data is None and term not in self._deep
+        after = self._histograms[step.op.output]
+        return bool(step.condition) or given or not after.finite or after.low < _HIDDEN
 
     def _is_for_host(self, tensor: Tensor) -> bool:
         """A dense layer that only the host reads gives int16, which costs next to nothing."""

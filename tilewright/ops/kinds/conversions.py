@@ -88,6 +88,14 @@ def _lookup(op: Op, x: Array) -> Array:
     return _decode(op, x, np.array(op.attrs["table"], op.output.dtype))
 
 
+@define("FLAG_TABLE", checks.broadcast_inputs, attrs="low high table", inputs=2)
+def _flag_table(op: Op, flags: Array, starts: Array) -> Array:
+    """Integers are limited to `low` and `high`, and count from their start in the table."""
+    low, high = op.attrs["low"], op.attrs["high"]
+    entries = np.clip(flags.astype(np.int64), low, high) - low + starts
+    return np.asarray(np.take(op.attrs["table"], entries))
+
+
 def _decode_rule(op: Op) -> Shape:
     checks.has_shape(op.inputs[1], (256 ** op.inputs[0].dtype.itemsize,))
     checks.same_type(op.inputs[1], op.output)

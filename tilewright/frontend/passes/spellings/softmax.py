@@ -9,12 +9,11 @@ import numpy as np
 from tilewright.frontend.passes.editor import FLOAT, Editor, is_open, number
 from tilewright.ops import Trait, by_kind, has
 from tilewright.ops.ir import Graph, Op, Tensor
+from tilewright.ops.masks import DEEPEST, makes_logits, maskings
 from tilewright.ops.numerics import constant_values
 
 _LOWEST = float(np.finfo(FLOAT).min)
 _COMBINING: dict[str, np.ufunc] = by_kind({"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply})
-_DEEPEST = 12
-"""Operators between a mask's constants and the softmax."""
 
 
 def find_softmaxes(graph: Graph) -> Graph:
@@ -71,11 +70,6 @@ def drop_nan_guards(graph: Graph) -> Graph:
     return guards.editor.edited()
 
 
-def _makes_logits(op: Op) -> bool:
-    """A product, its quantised result, or the tanh that caps it."""
-    return has(op, Trait.PRODUCT | Trait.CONVERTS) or op.kind == "TANH"
-
-
 class _Guards:
     def __init__(self, editor: Editor) -> None:
         self.editor = editor
@@ -92,9 +86,11 @@ class _Guards:
         if softmax.attrs.get("beta", 1.0) != 1 or not self._tests(condition, softmax):
             return
         logits, masks = softmax.inputs[0], []
-        while parts := self._unmasked(logits):
-            logits = parts[0]
-            masks.append(parts[1:])
+        for step in maskings(softmax, editor.writers):
+            if step.op.output is not logits or not step.term or (step.factor, step.sign) != (1, 1):
+                break
+            logits = step.logits
+            masks.append((step.term, step.condition, step.picks))
         if self._hides(logits):
             return
         lows = [self._range(mask)[0] for mask, _, _ in masks]
@@ -134,25 +130,6 @@ class _Guards:
             return False
         return editor.source(equal.inputs[0]) is editor.source(softmax.inputs[0])
 
-    def _is_logits(self, tensor: Tensor, depth: int = _DEEPEST) -> bool:
-        """Whether it comes from a product, element by element."""
-        op = self.editor.writers.get(self.editor.source(tensor))
-        if op is None or _makes_logits(op):
-            return op is not None
-        whole = (each for each in op.inputs if each.size == tensor.size)
-        leads_on = depth > 0 and has(op, Trait.ELEMENTWISE)
-        return leads_on and any(self._is_logits(each, depth - 1) for each in whole)
-
-    def _unmasked(self, masked: Tensor) -> tuple[Tensor, Tensor, Tensor | None, bool] | None:
-        """The logits and the mask. One that replaces has a condition, and when that picks it."""
-        op = self.editor.writer(masked, "ADD", "SELECT_V2")
-        if op and op.output is masked:
-            *condition, first, second = op.inputs
-            for logits, mask in (first, second), (second, first):
-                if logits.shape == masked.shape and self._is_logits(logits):
-                    return logits, mask, next(iter(condition), None), mask is first
-        return None
-
     def _hides(self, logits: Tensor) -> bool:
         """Whether they are anything but a product that is scaled or capped, and so finite."""
         while op := self.editor.writer(logits, "MUL"):
@@ -161,9 +138,9 @@ class _Guards:
                 return True
             logits = op.inputs[op.inputs[0] is factors[0]]
         op = self.editor.writers.get(self.editor.source(logits))
-        return not (op and _makes_logits(op))
+        return not (op and makes_logits(op))
 
-    def _range(self, tensor: Tensor, depth: int = _DEEPEST) -> tuple[float, float]:
+    def _range(self, tensor: Tensor, depth: int = DEEPEST) -> tuple[float, float]:
         if tensor not in self._ranges:
             self._ranges[tensor] = self._bounds(tensor, depth)
         return self._ranges[tensor]
