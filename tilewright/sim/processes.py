@@ -37,7 +37,7 @@ class ToolFailed(ToolError):
 class _Running(NamedTuple):
     process: "subprocess.Popen[bytes]"
     log: Path
-    deadline: float
+    started: float
 
 
 def run_tool(
@@ -45,9 +45,10 @@ def run_tool(
     folder: Path | None = None,
     environment: Mapping[str, str] | None = None,
     name: str | None = None,
+    seconds: float | None = None,
 ) -> str:
     """What the tool printed. A failure is a ToolError that ends with the tool's last words."""
-    return run_tools([command], folder, environment, name)[0]
+    return run_tools([command], folder, environment, name, seconds=seconds)[0]
 
 
 def run_tools(
@@ -56,11 +57,12 @@ def run_tools(
     environment: Mapping[str, str] | None = None,
     name: str | None = None,
     *,
+    seconds: float | None = None,
     at_once: int = 1,
     advance: Callable[[float], None] = lambda steps: None,
 ) -> list[str]:
     """As `run_tool` for each. The first failure ends the others."""
-    name = name or Path(commands[0][0]).name
+    name, seconds = name or Path(commands[0][0]).name, seconds or TOOL_SECONDS
     outputs = [""] * len(commands)
     waiting = list(enumerate(commands))
     running: dict[int, _Running] = {}
@@ -76,8 +78,8 @@ def run_tools(
                     if tool.process.poll() is not None:
                         outputs[index] = _output(running.pop(index), name)
                         advance(1)
-                    elif time.monotonic() > tool.deadline:
-                        raise ToolError(f"{name} did not finish in {TOOL_SECONDS} s")
+                    elif time.monotonic() > tool.started + seconds:
+                        raise ToolError(f"{name} did not finish in {seconds} s")
     except OSError as error:
         raise ToolError(f"cannot run {name}: {error}") from None
     return outputs
@@ -127,7 +129,7 @@ def _group(
                     **member,
                 )
             tools.append(process)
-            return _Running(process, log, time.monotonic() + TOOL_SECONDS)
+            return _Running(process, log, time.monotonic())
 
         yield start
 

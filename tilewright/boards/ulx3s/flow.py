@@ -30,6 +30,8 @@ _PACKAGES = {
 }
 _FOR_SPEED = "--placer-heap-timingweight", "35", "--placer-heap-critexp", "4"
 """The slow paths are a few control signals among wide datapaths, which otherwise outweigh them."""
+_MOST_SECONDS = 6 * 3600
+"""A design that fills the part takes over an hour of a busy machine."""
 
 
 def require(*modules: str) -> None:
@@ -90,4 +92,4 @@ def _settings(folder: Path) -> tuple[str, dict[str, float]]:
 
 def _run(tool: str, arguments: list[str], folder: Path) -> None:
     command = wasm.command(_PACKAGES[tool], f"run_{tool}")
-    run_tool([*command, *arguments], folder, name=tool.replace("_", "-"))
+    run_tool([*command, *arguments], folder, name=tool.replace("_", "-"), seconds=_MOST_SECONDS)
