@@ -13,15 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.boards.target import choose_target
 from tilewright.config import Config
-from tilewright.errors import DeviceError, ModelError
+from tilewright.errors import ArgumentError, DeviceError, ModelError
 from tilewright.model import Model
 from tilewright.ops import plugins
-from tilewright.ops.ir import Graph, Signature
+from tilewright.ops.ir import Graph, InputShapes, Signature
 from tilewright.ops.validate import validate
 from tilewright.runtime import bundle
 from tilewright.runtime.backend import Backend
 from tilewright.runtime.devices.opened import Device
-from tilewright.runtime.inputs import arrange, input_ports
+from tilewright.runtime.inputs import Port, arrange, input_ports
 from tilewright.runtime.program import HostStep, Program
 from tilewright.runtime.session import BAD_ATTRIBUTES
 from tilewright.runtime.target import Platform, Target
@@ -30,19 +30,28 @@ from tilewright.support import dump, progress
 from tilewright.support.arguments import checked
 
 if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+
     from tilewright.compiler.schedule.spec import Schedule
+    from tilewright.frontend.cut import Cut
+    from tilewright.frontend.data.given import Given
+    from tilewright.frontend.data.pixels import Scaling
+    from tilewright.frontend.formats import InMemory
+    from tilewright.frontend.pytorch.module import Captured
 
 SPECS = "pynq|uio|serial:PORT|URL"
 HandSchedules = Mapping[Any, "Schedule"] | str | PathLike[str]
 
 
-@checked("schedules")
+@checked("model", "schedules")
 def compile(
-    model: str | PathLike[str],
+    model: "str | PathLike[str] | Module | ExportedProgram",
     config: str | PathLike[str] | Config | None = None,
     *,
     board: str | PathLike[str] | None = None,
     calibration: Any = None,
+    pixels: str | None = None,
     min_snr: float | None = None,
     target_snr: float | None = None,
     precision: Mapping[str, str] | None = None,
@@ -55,12 +64,13 @@ def compile(
     tuning: str | PathLike[str] | None = None,
     dump_ir: str | PathLike[str] | None = None,
 ) -> Model:
-    """Compile a .tflite or .onnx file for a preset, a TOML file or a `Config`.
+    """Compile a .tflite, .onnx or .pt2 file or a PyTorch module, for a preset, file or `Config`.
 
     `board` is a board's name or file. The model must fit its contiguous memory, and is simulated
     with its memory and clock. `config` defaults to the board's, or else to `reference`.
     A float model needs `calibration`: an array of sample inputs, or one for each input, in a list
-    or by name in a mapping.
+    or by name in a mapping. A module also takes tensors and a DataLoader. A path is a .npy or .npz
+    file, or a folder of pictures, whose `pixels` are scaled as "unit", "imagenet" or the like.
     An output that quantising ruins gives a `TilewrightWarning`, and one whose signal-to-noise ratio
     is under `min_snr` decibels an error. The quantiser widens layers until the outputs reach
     `target_snr`. `precision` maps layers' names to "int8", "int8-rows", "int16" or "float".
@@ -74,17 +84,19 @@ def compile(
     """
     from tilewright import frontend
     from tilewright.frontend.cut import Cut
+    from tilewright.frontend.data.pixels import Scaling
     from tilewright.frontend.precision import Precision
 
     cut = Cut(dict(constants or {}), [outputs] if isinstance(outputs, str) else [*(outputs or ())])
     started, target = time.perf_counter(), choose_target(config, board)
-    if bundle.is_bundle(Path(model)):
-        raise ModelError(f"{model} is a bundle, so already compiled; open it with tilewright.load")
+    scaling = None if pixels is None else Scaling.parse(pixels)
     with dump.into(dump_ir), progress.collecting() as warnings:
-        source = frontend.read(model, input_shapes=input_shapes, cut=cut)
+        found, captured = _open_model(model, calibration, scaling, input_shapes, cut)
+        source, model = frontend.read(found, input_shapes=input_shapes, cut=cut), str(found)
         dump.write("imported", source.__str__)
-        if isinstance(calibration, Mapping):
-            calibration = arrange(input_ports(source), calibration.items())
+        calibration = _samples(
+            captured.arrays(source) if captured else calibration, source, scaling
+        )
         ready, judgement = frontend.judged(
             source,
             calibration,
@@ -104,7 +116,50 @@ def compile(
             losses=frontend.check_signal(judgement, min_snr, str(model)),
         )
     compiled._warned = warnings
+    if captured:
+        compiled._convention = captured.convention
     return compiled
+
+
+def _open_model(
+    model: Any, calibration: Any, scaling: "Scaling | None", shapes: InputShapes | None, cut: "Cut"
+) -> "tuple[Path | InMemory, Captured | None]":
+    """What the importers read, and for a PyTorch module, what exporting it found."""
+    from tilewright.frontend import pytorch
+
+    if pytorch.is_module(model):
+        pytorch.require_extra()
+        from tilewright.frontend.pytorch.module import capture
+
+        captured = capture(model, calibration, scaling, shapes, cut)
+        return captured.source, captured
+    if not isinstance(model, str | PathLike):
+        raise ArgumentError(
+            f"compile: model is {model!r:.60}, of type {type(model).__name__}; "
+            "pass a string or a path, or a PyTorch module"
+        )
+    if bundle.is_bundle(Path(model)):
+        raise ModelError(f"{model} is a bundle, so already compiled; open it with tilewright.load")
+    return Path(model), None
+
+
+def _samples(calibration: Any, source: Graph, scaling: "Scaling | None") -> Any:
+    """In the model's order, and read if it is a path."""
+    from tilewright.frontend.data.given import Given
+
+    ports = input_ports(source)
+    if isinstance(calibration, str | PathLike):
+        files = match_files([Given(None, Path(calibration))], ports)
+        return [each.samples(port.tensor, scaling) for each, port in zip(files, ports)]
+    return arrange(ports, calibration.items()) if isinstance(calibration, Mapping) else calibration
+
+
+def match_files(given: "Sequence[Given]", inputs: Sequence[Port]) -> "list[Given]":
+    """One file, or one array of an .npz file, for each input."""
+    from tilewright.frontend.data.given import unpacked
+
+    names = [{port.tensor.name, port.alias or port.tensor.name} for port in inputs]
+    return arrange(inputs, [(each.name, each) for each in unpacked(given, names)])
 
 
 def compile_graph(

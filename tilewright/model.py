@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,6 +63,29 @@ class Result:
         return self._make_report()
 
 
+class Convention(Protocol):
+    """What a call of a model takes and returns, which for a PyTorch module is that module's own."""
+
+    def inputs(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """From the arguments of a call, to those of `run`."""
+
+    def array(self, value: object) -> object:
+        """One input, as something that NumPy converts."""
+
+    def result(self, outputs: Sequence[Array]) -> Any: ...
+
+
+class _Arrays:
+    def inputs(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        return *inputs, named
+
+    def array(self, value: object) -> object:
+        return value
+
+    def result(self, outputs: Sequence[Array]) -> Any:
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
 class Model:
     """A compiled model, made by `compile` or `load`. Threads may share it.
 
@@ -76,6 +100,7 @@ class Model:
         self._program, self._compile_seconds = program, compile_seconds
         self._warned = list(warned)
         """The warnings about this model that were given so far, which its reports repeat."""
+        self._convention: Convention = _Arrays()
         self._simulators: dict[tuple[str, int | None], Backend] = {}
         self._sessions: dict[Backend, Session] = {}
         self._lock = threading.Lock()
@@ -115,6 +140,25 @@ class Model:
         """
         arrays = self._accept(inputs, named)
         return self._run_on(self._choose(device, backend, dram_latency), arrays)
+
+    @checked("device", "inputs", "named")
+    def __call__(
+        self,
+        /,
+        *inputs: Any,
+        device: Device | None = None,
+        backend: str = "model",
+        dram_latency: int | None = None,
+        **named: Any,
+    ) -> Any:
+        """As `run`, but give only the output, or a tuple of several.
+
+        A model that was compiled from a PyTorch module takes that module's arguments, and returns
+        what it returns.
+        """
+        given = self._convention.inputs(inputs, named)
+        result = self.run(*given, device=device, backend=backend, dram_latency=dram_latency)
+        return self._convention.result(result.outputs)
 
     @checked("device", "inputs", "named")
     def submit(
@@ -190,7 +234,7 @@ class Model:
             else:
                 given.append((None, each))
         ports = input_ports(self._program)
-        values = zip(ports, arrange(ports, given), strict=True)
+        values = zip(ports, map(self._convention.array, arrange(ports, given)), strict=True)
         arrays = [as_array(f"input {port.label}", value) for port, value in values]
         check_inputs(ports, arrays, batches.stackable(self._program))
         refuse_nans(ports, arrays)

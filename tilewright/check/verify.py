@@ -49,7 +49,7 @@ def verify(
     cut: Cut = WHOLE,
 ) -> Verdict:
     """`graph` is the model at `path`, ready to compile. A float model has a `judgement`."""
-    onnx = detect(path) == "onnx"
+    onnx = detect(path) != "tflite"
     named = judgement.float_graph if judgement else graph
     expected, inner = _reference(path, named, inputs, onnx, cut)
     actual = run(graph, inputs)

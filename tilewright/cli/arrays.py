@@ -1,4 +1,4 @@
-"""Reading .npy files and class names, and writing .npz files. Nothing is ever unpickled."""
+"""Reading class names, and writing .npz files."""
 
 import io
 import zipfile
@@ -8,36 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.errors import InputError
+from tilewright.frontend.data.arrays import first_bytes
 from tilewright.ops.ir import Array
 from tilewright.support.files import write_atomically
 
 MAX_LABEL_BYTES = 1 << 24
-
-
-def first_bytes(path: Path, count: int) -> bytes:
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file")
-        with path.open("rb") as file:
-            return file.read(count)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def read_array(path: Path) -> Array:
-    """Mapped into memory, so a header that claims more than the file holds costs nothing."""
-    start = first_bytes(path, len(np.lib.format.MAGIC_PREFIX))
-    if start != np.lib.format.MAGIC_PREFIX:
-        what = "an .npz archive" if start.startswith(b"PK") else "not a .npy file"
-        raise InputError(f"{path} is {what}; write one array with numpy.save")
-    try:
-        array: Array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except Exception as error:  # NumPy's header parser raises whatever its tokenizer does.
-        raise InputError(
-            f"{path} is damaged or holds Python objects ({error}); "
-            "write an array of numbers with numpy.save"
-        ) from None
-    return array
 
 
 def write_arrays(path: Path, names: Sequence[str], arrays: Sequence[Array]) -> None:

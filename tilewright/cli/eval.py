@@ -7,9 +7,10 @@ import numpy as np
 
 from tilewright.api import compile_graph
 from tilewright.cli import loading, options, target
-from tilewright.cli.arrays import read_array
-from tilewright.cli.inputs import Given, paths, show_swappable
+from tilewright.cli.inputs import matched
 from tilewright.errors import InputError
+from tilewright.frontend.data.arrays import read_array
+from tilewright.frontend.data.given import Given
 from tilewright.ops.ir import Array, Graph
 from tilewright.runtime.inputs import Port, input_ports, refuse_nan
 from tilewright.support import progress
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Given.parse,
         required=True,
         metavar="[NAME=]X.npy",
-        help="samples along the first axis; once for each input",
+        help="samples along the first axis; once for each input, or one .npz for all",
     )
     parser.add_argument(
         "--targets", type=Path, required=True, metavar="Y.npy", help="each sample's class number"
@@ -37,12 +38,11 @@ def execute(arguments: argparse.Namespace) -> int:
     wanted = target.chosen(arguments)
     source = loading.read_graph(arguments)
     ports = input_ports(source)
-    show_swappable("Inputs", arguments.input, ports)
+    files = matched("Inputs", arguments.input, ports)
     batch, classes = _batch_and_classes(source)
     targets = _targets(arguments.targets, classes)
     samples = [
-        _samples(path, port, batch, len(targets))
-        for path, port in zip(paths(arguments.input, ports), ports, strict=True)
+        _samples(each, port, batch, len(targets)) for each, port in zip(files, ports, strict=True)
     ]
     graph = loading.quantised(source, arguments)
     ranks = np.zeros(len(targets), np.int64)
@@ -87,16 +87,16 @@ def _targets(path: Path, classes: int) -> Array:
     return targets.reshape(-1)
 
 
-def _samples(path: Path, port: Port, batch: int, count: int) -> Array:
-    samples, tensor = read_array(path), port.tensor
+def _samples(file: Given, port: Port, batch: int, count: int) -> Array:
+    samples, tensor = file.array(), port.tensor
     one = tensor.shape[1:] if tensor.shape[:1] == (batch,) else tensor.shape
     if (
         samples.shape not in ((count, *one), (count, 1, *one))
         or batch * samples[0].size != tensor.size
     ):
         raise InputError(
-            f"{path} has shape {list(samples.shape)}, but {count} targets and input "
+            f"{file} has shape {list(samples.shape)}, but {count} targets and input "
             f"{port.label} call for {[count, *one]}"
         )
-    refuse_nan(str(path), samples)
+    refuse_nan(str(file), samples)
     return samples

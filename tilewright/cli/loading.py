@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 from tilewright import api
 from tilewright.cli import options, target
-from tilewright.cli.arrays import read_array
-from tilewright.cli.inputs import Given, read_inputs, read_samples
+from tilewright.cli.inputs import read_inputs, read_samples
 from tilewright.cli.output import OutputLost
-from tilewright.cli.pictures import is_image
 from tilewright.cli.text import short, table
 from tilewright.config import Config
 from tilewright.errors import InputError, ModelError
 from tilewright.frontend import check_signal, judged, read
+from tilewright.frontend.data.given import unpacked
+from tilewright.frontend.data.pictures import is_image
 from tilewright.model import Model
 from tilewright.ops.ir import Array, Graph
 from tilewright.runtime import batches
@@ -83,11 +83,11 @@ def read_model(
         source = read_graph(arguments)
     except ModelError:
         # Its open axes may have no default that works. An image takes its size from the model.
-        given: list[Given] = arguments.input or []
+        given = unpacked(arguments.input or [], None)
         names = [each.name for each in given if each.name]
         if not given or len(names) not in (0, len(given)) or any(is_image(g.path) for g in given):
             raise
-        source = _sized(arguments, [read_array(g.path) for g in given], stackable, names)
+        source = _sized(arguments, [each.array() for each in given], stackable, names)
     if not arguments.input:
         return source, []
     inputs = read_inputs(arguments, input_ports(source))
@@ -129,7 +129,8 @@ class Prepared:
 
 def prepared(source: Graph, arguments: argparse.Namespace) -> Prepared:
     """For a float model, this prints each layer's error, and warns of each lost output."""
-    calibration, path = read_samples(arguments.calibration, source), str(arguments.model)
+    calibration = read_samples(arguments.calibration, source, arguments.pixels)
+    path = str(arguments.model)
     # Only the quantiser needs the config, which may cost a call to a server.
     config = options.compile_target(arguments).config if calibration else Config()
     graph, judgement = judged(

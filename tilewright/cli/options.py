@@ -7,12 +7,12 @@ from pathlib import Path
 from tilewright import api
 from tilewright.api import SPECS
 from tilewright.cli import target
-from tilewright.cli.arrays import read_array
-from tilewright.cli.images import PIXEL_SCALINGS
-from tilewright.cli.inputs import Given
 from tilewright.config import PRESETS, Config
 from tilewright.errors import InputError
 from tilewright.frontend.cut import Cut
+from tilewright.frontend.data.arrays import read_array
+from tilewright.frontend.data.given import Given
+from tilewright.frontend.data.pixels import CHOICES, Scaling
 from tilewright.frontend.precision import TARGET_DB, Precision, Width
 from tilewright.runtime.backend import DramTiming
 from tilewright.runtime.devices.opened import Device
@@ -53,7 +53,7 @@ def add_dram_latency(parser: argparse.ArgumentParser) -> None:
 
 def add_model(parser: argparse.ArgumentParser, or_bundle: bool = False) -> None:
     metavar = "MODEL_OR_BUNDLE" if or_bundle else "MODEL"
-    what = "a .tflite or .onnx file" + ", or a bundle" * or_bundle
+    what = "a .tflite, .onnx or .pt2 file" + ", or a bundle" * or_bundle
     parser.add_argument("model", type=Path, metavar=metavar, help=what)
     target.add_flags(parser)
     add_calibration(parser)
@@ -113,9 +113,16 @@ def add_calibration(parser: argparse.ArgumentParser) -> None:
         "--calibration",
         action="append",
         type=Given.parse,
-        metavar="[NAME=]DATA.npy",
-        help="sample inputs that a float model is quantised from; once for each input, by name or "
-        "in the model's order",
+        metavar="[NAME=]DATA",
+        help="sample inputs that a float model is quantised from: a .npy file or a folder of "
+        "pictures for each input, by name or in order, or one .npz file of named arrays",
+    )
+    parser.add_argument(
+        "--pixels",
+        type=_scaling,
+        metavar="SCALING",
+        help=f"how a picture's pixels become inputs: {CHOICES}. A folder needs it; for one picture "
+        "the default is unit for float or 16 bits, else bytes",
     )
     parser.add_argument(
         "--min-snr",
@@ -137,6 +144,13 @@ def add_calibration(parser: argparse.ArgumentParser) -> None:
         metavar="LAYER=WIDTH",
         help=f"for a layer, or all that a pattern matches: {', '.join(w.value for w in Width)}",
     )
+
+
+def _scaling(text: str) -> Scaling:
+    try:
+        return Scaling.parse(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error).removeprefix("--pixels ")) from None
 
 
 def _precision(text: str) -> tuple[str, str]:
@@ -176,12 +190,7 @@ def add_inputs(parser: argparse.ArgumentParser, required: bool) -> None:
         required=required,
         metavar="[NAME=]X.npy",
         help="a .npy array or a PNG, JPEG, BMP, WebP, TIFF or GIF picture; once for each input, "
-        "by name or in the model's order",
-    )
-    parser.add_argument(
-        "--pixels",
-        choices=PIXEL_SCALINGS,
-        help="how an image's pixels become inputs (default: unit for float or 16 bits, else bytes)",
+        "by name or in the model's order. Or one .npz file of named arrays",
     )
 
 

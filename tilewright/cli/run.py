@@ -12,7 +12,6 @@ from tilewright.cli import loading, options, target
 from tilewright.cli.arrays import read_labels, write_arrays
 from tilewright.cli.compile import add_compiler_flags, compiled
 from tilewright.cli.images import check_pixels
-from tilewright.cli.inputs import paths
 from tilewright.cli.text import layer_table, printable
 from tilewright.errors import InputError
 from tilewright.model import Model, Result
@@ -91,8 +90,7 @@ def prepare(arguments: argparse.Namespace) -> tuple[Model, list[Array]]:
             chosen, started = options.compile_target(arguments), time.perf_counter()
             source, inputs = loading.read_model(arguments)
             model = compiled(source, chosen, arguments, started)
-        program = model._program
-        check_pixels(program, paths(arguments.input, input_ports(program)), arguments.pixels)
+        check_pixels(model._program, arguments.input, arguments.pixels)
     model._warned = warnings
     return model, inputs
 

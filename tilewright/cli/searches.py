@@ -23,7 +23,7 @@ from tilewright.tune.workers_dask import Cluster
 
 def add_models(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("models", type=Path, nargs="+", metavar="MODEL", help=".tflite or .onnx files")
+    add("models", type=Path, nargs="+", metavar="MODEL", help=".tflite, .onnx or .pt2 files")
     options.add_calibration(parser)
     options.add_cut(parser)
     options.add_dram_latency(parser)
@@ -70,7 +70,7 @@ def read_workloads(arguments: argparse.Namespace, start: Config) -> list[Workloa
             Workload(
                 path,
                 source,
-                read_samples(arguments.calibration, source),
+                read_samples(arguments.calibration, source, arguments.pixels),
                 options.precision(arguments, start),
                 cut,
             )

@@ -10,8 +10,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from tilewright.cli import options, target
-from tilewright.cli.arrays import first_bytes
 from tilewright.errors import InputError
+from tilewright.frontend.data.arrays import first_bytes
 from tilewright.support import progress
 
 _PORT = 7843

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tilewright.boards import load_board
 from tilewright.cli import options, searches, target
-from tilewright.cli.inputs import Given, read_samples
+from tilewright.cli.inputs import read_samples
 from tilewright.cli.text import printable, short, table
 from tilewright.errors import InputError
+from tilewright.frontend.data.given import Given
 from tilewright.support.files import check_writable
 from tilewright.tune.designs.space import parse_settings
 from tilewright.tune.designs.sweep import grid, sweep
@@ -68,7 +69,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.test_data and not floats:
         raise InputError("--test-data measures the error of a float model, and none was given")
     for workload in floats:
-        if samples := read_samples(arguments.test_data, workload.source):
+        if samples := read_samples(arguments.test_data, workload.source, arguments.pixels):
             workload.test_on(samples)
 
     with searches.open_bench(arguments, workloads, Path(f"{output}.trials.jsonl"), board) as bench:

@@ -9,12 +9,10 @@ from tilewright.api import compile_graph
 from tilewright.check.verify import verify
 from tilewright.cli import loading, options
 from tilewright.cli.images import check_pixels
-from tilewright.cli.inputs import paths
 from tilewright.cli.text import printable
 from tilewright.frontend import quantised_range
 from tilewright.frontend.quantise.samples import Samples
 from tilewright.ops.ir import Array, Graph, Tensor
-from tilewright.runtime.inputs import input_ports
 from tilewright.support import progress
 
 
@@ -29,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
     source, inputs = loading.read_model(arguments, stackable=False)
     ready = loading.prepared(source, arguments)
     graph = ready.graph
-    check_pixels(graph, paths(arguments.input, input_ports(source)), arguments.pixels)
+    check_pixels(graph, arguments.input, arguments.pixels)
     if ready.judgement and not inputs:
         progress.notice("No --input was given, so the inputs are the first calibration sample.")
         inputs = next(iter(Samples(source.inputs, ready.judgement.calibration)))

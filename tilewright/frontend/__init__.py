@@ -10,7 +10,7 @@ import numpy as np
 
 from tilewright.errors import InputError, ModelError
 from tilewright.frontend.cut import WHOLE, Cut
-from tilewright.frontend.formats import detect
+from tilewright.frontend.formats import InMemory, detect
 from tilewright.frontend.passes import optimise
 from tilewright.frontend.precision import NEAR_DB, Precision
 from tilewright.ops import Trait, has
@@ -24,15 +24,18 @@ if TYPE_CHECKING:
 
 
 def read(
-    path: str | PathLike[str], *, input_shapes: InputShapes | None = None, cut: Cut = WHOLE
+    path: str | PathLike[str] | InMemory,
+    *,
+    input_shapes: InputShapes | None = None,
+    cut: Cut = WHOLE,
 ) -> Graph:
-    """Import and validate a TFLite or ONNX model, without quantising or optimising it.
+    """Import and validate a TFLite, ONNX or .pt2 model, without quantising or optimising it.
 
     Axes that the model leaves open have size 1, unless `input_shapes` gives them.
     """
-    path = Path(path)
+    path = path if isinstance(path, InMemory) else Path(path)
     with blaming(str(path)):
-        if detect(path) == "tflite":
+        if isinstance(path, Path) and detect(path) == "tflite":
             from tilewright.frontend.tflite import import_tflite
 
             graph = import_tflite(path, input_shapes, cut)
@@ -154,7 +157,7 @@ def _prepare(
         if calibration is None:
             raise ModelError(
                 f"{path}: this model computes in float32, and the accelerator in int8. To quantise "
-                "it, give --calibration and a .npy file of sample inputs"
+                "it, give --calibration and sample inputs: a .npy or .npz file, or a picture folder"
             )
         from tilewright.frontend.quantise import quantise
 

@@ -1,16 +1,33 @@
 """Telling model files apart by their content, and what to do with those that need converting."""
 
+import zipfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from tilewright.errors import ModelError
 from tilewright.ops import limits
 
-Format = Literal["tflite", "onnx"]
+Format = Literal["tflite", "onnx", "pt2"]
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """An ONNX model that is in no file."""
+
+    name: str
+    content: bytes = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source = Path | InMemory
 
 _HEAD_BYTES = 4096
 # A ModelProto starts with its `ir_version`: the tag of field 1, then a small number.
 _ONNX_TAG = 0x08
+_ZIP = b"PK\x03\x04"
 
 _TO_INT8 = """\
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -32,15 +49,19 @@ this is a TensorFlow SavedModel. Convert it to TFLite, and pass that file:
 {_TO_INT8}"""
 
 _PYTORCH = """\
-this is a PyTorch file or a file of weights. Build the model in Python and export it to ONNX:
-    torch.onnx.export(model.eval(), (example_input,), "model.onnx")
-Then pass model.onnx, with --calibration and a .npy file of sample inputs."""
+this is a PyTorch file or a file of weights. Build the model in Python, and pass the module to
+tilewright.compile. Or export it, and pass that file with --calibration:
+    torch.export.save(torch.export.export(model.eval(), (example_input,)), "model.pt2")
+    torch.onnx.export(model.eval(), (example_input,), "model.onnx")  # either serves"""
+
+_PT2 = "this .pt2 file is truncated, or in an old format; save it again with torch.export.save"
 
 _LFS = "this is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`"
 
 _BY_SUFFIX = {
     **dict.fromkeys((".keras", ".h5", ".hdf5"), _KERAS),
-    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt", ".safetensors"), _PYTORCH),
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".safetensors"), _PYTORCH),
+    ".pt2": _PT2,
 }
 
 
@@ -53,7 +74,19 @@ def detect(path: Path) -> Format:
         raise ModelError(_SAVED_MODEL)
     if len(head) > 1 and head[0] == _ONNX_TAG and head[1] < 0x80:
         return "onnx"
+    if is_exported_program(path):
+        return "pt2"
     raise ModelError(_advice(path, head))
+
+
+def is_exported_program(path: Path) -> bool:
+    if read_file(path, len(_ZIP)) != _ZIP:
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith("/archive_format") for name in archive.namelist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError):
+        return False
 
 
 def read_file(path: Path, count: int = -1) -> bytes:
@@ -73,7 +106,7 @@ def read_file(path: Path, count: int = -1) -> bytes:
 
 
 def _advice(path: Path, head: bytes) -> str:
-    zipped = head.startswith(b"PK\x03\x04")
+    zipped = head.startswith(_ZIP)
     if head.startswith(b"version https://git-lfs"):
         return _LFS
     if head.startswith(b"\x89HDF") or (zipped and b"keras_version" in head):

@@ -16,7 +16,7 @@ from onnx import helper
 from tilewright.errors import ToolError
 from tilewright.frontend.cut import WHOLE, Cut, Step, needed
 from tilewright.frontend.onnx.inputs import settle
-from tilewright.frontend.onnx.reader import all_nodes, end_at, read_model
+from tilewright.frontend.onnx.reader import all_nodes, content, end_at, read_model
 from tilewright.ops.ir import Array
 
 _MICROSOFT = "com.microsoft"
@@ -38,7 +38,8 @@ def run(path: str | PathLike[str], inputs: Sequence[Array], cut: Cut = WHOLE) ->
     fixed = settle(read_model(Path(path), cut), [x.shape for x in inputs], cut)[2] if cut else {}
     # onnxruntime's exceptions have no common base class.
     try:
-        model = onnx.load(Path(path), format="protobuf")
+        model = onnx.load_from_string(content(Path(path)))
+        onnx.load_external_data_for_model(model, str(Path(path).absolute().parent))
         if cut.outputs:
             _cut_down(model.graph, cut.outputs)
         session = onnxruntime.InferenceSession(

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tilewright.frontend.cut import WHOLE, Cut
+from tilewright.frontend.formats import Source
 from tilewright.frontend.onnx.convert import convert
 from tilewright.frontend.onnx.flatten import fold_flattens
 from tilewright.frontend.onnx.inputs import settle
@@ -25,10 +26,10 @@ from tilewright.ops.numerics import quantise_to_even
 discover(f"{__name__}.ops")
 
 
-def import_onnx(path: Path, input_shapes: InputShapes | None = None, cut: Cut = WHOLE) -> Graph:
+def import_onnx(path: Source, input_shapes: InputShapes | None = None, cut: Cut = WHOLE) -> Graph:
     """The model's graph, whose inputs and outputs keep their names, order and layout."""
     plugins.load_installed()
-    model, shapes, _ = settle(read_model(Path(path), cut), input_shapes, cut)
+    model, shapes, _ = settle(read_model(path, cut), input_shapes, cut)
     graph = fold(respell(drop_vanishing_terms(convert(model, shapes)[0])))
     return fold_flattens(to_integer(graph, assign_formats(graph)))
 

@@ -15,9 +15,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import AttributeProto, inliner
 
 from tilewright.errors import ModelError
+from tilewright.frontend import pytorch
 from tilewright.frontend.custom import Type
 from tilewright.frontend.cut import WHOLE, Cut, Step, needed
-from tilewright.frontend.formats import read_file
+from tilewright.frontend.formats import InMemory, Source, is_exported_program, read_file
 from tilewright.frontend.onnx.node import Body, Node
 from tilewright.frontend.onnx.tensors import TensorReader, numpy_type, text
 from tilewright.ops import limits
@@ -57,7 +58,7 @@ class Model:
     """The values whose type and whole shape the file gives."""
 
 
-def read_model(path: Path, cut: Cut = WHOLE) -> Model:
+def read_model(path: Source, cut: Cut = WHOLE) -> Model:
     """It ends at the cut's outputs. The cut's constants wait until shapes are known."""
     proto = parse(path)
     if cut.outputs:
@@ -70,7 +71,7 @@ def read_model(path: Path, cut: Cut = WHOLE) -> Model:
             f"the model's ONNX opset is {opset or 'missing'}; "
             f"export it again with opset {OLDEST_OPSET} or later"
         )
-    tensors = TensorReader(path)
+    tensors = TensorReader(path if isinstance(path, Path) else None)
     body = _BodyReader(tensors, opset).read(proto.graph, depth=0)
     stored = {text(tensor.name) for tensor in proto.graph.initializer}
     stored |= {text(tensor.values.name) for tensor in proto.graph.sparse_initializer}
@@ -107,11 +108,23 @@ def _declared(graph: onnx.GraphProto) -> dict[str, Type]:
     return found
 
 
-def parse(path: Path) -> onnx.ModelProto:
+def content(path: Source) -> bytes:
+    """A .pt2 file is converted."""
+    if isinstance(path, InMemory):
+        return path.content
+    if not is_exported_program(path):
+        return read_file(path)
+    pytorch.require_extra()
+    from tilewright.frontend.pytorch.archive import read_archive
+
+    return read_archive(path)
+
+
+def parse(path: Source) -> onnx.ModelProto:
     """The file's protobuf, with its functions inlined and its external data left on disk."""
     proto = onnx.ModelProto()
     try:
-        proto.ParseFromString(read_file(path))
+        proto.ParseFromString(content(path))
     except DecodeError as error:
         raise ModelError(f"{path} is truncated, damaged or not an ONNX model") from error
     if not proto.HasField("graph"):

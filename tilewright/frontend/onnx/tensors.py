@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tilewright.errors import ModelError
-from tilewright.ops.checks import ANY
+from tilewright.ops.checks import ANY, require
 from tilewright.ops.ir import Array, Shape
 
 MAX_STORED_BYTES = 4 << 30
@@ -36,9 +36,11 @@ def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 class TensorReader:
     """Reads one model's tensors, and never a file outside the model's folder."""
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: Path | None) -> None:
         # A download cache links both the model and its data into a second folder.
-        self._folders = model.absolute().parent.resolve(), model.resolve().parent
+        self._folders: tuple[Path, ...] = (
+            (model.absolute().parent.resolve(), model.resolve().parent) if model else ()
+        )
         self.bytes_read = 0
 
     def read(self, proto: onnx.TensorProto) -> Array:
@@ -86,6 +88,7 @@ class TensorReader:
         return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
 
     def _external(self, location: str, offset: int, size: int) -> bytes:
+        require(self._folders, "it has external data, but the model is in no folder")
         # Windows' rules split at both kinds of slash, and know both kinds of root.
         relative = PureWindowsPath(location)
         try:

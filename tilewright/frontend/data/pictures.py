@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilewright.cli.arrays import first_bytes
 from tilewright.errors import InputError
+from tilewright.frontend.data.arrays import first_bytes
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -1,0 +1,1 @@
+"""Inputs and calibration data as users keep them: arrays, archives, pictures and folders."""
