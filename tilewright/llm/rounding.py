@@ -34,7 +34,7 @@ def balance(weights: Floats, energies: Floats) -> Floats:
     product is least where `s⁴ = energy / w²`.
     """
     squares = np.square(weights)
-    usual = (1 / _floored(squares.mean(1))) @ squares
+    usual = np.asarray(np.reciprocal(_floored(squares.mean(1))) @ squares, np.float32)
     factors = (_floored(energies) / _floored(usual)) ** 0.25
     return np.asarray(np.clip(factors / np.median(factors), 1 / 16, 16), np.float32)
 

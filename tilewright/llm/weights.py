@@ -91,7 +91,8 @@ def _parts(llama: Llama) -> Iterator[tuple[str, Any]]:
 
 
 def _save(folder: Path, llama: Llama, vocabulary: Vocabulary) -> None:
-    arrays, bits = {}, {}
+    arrays: dict[str, Any] = {}
+    bits = {}
     for name, part in _parts(llama):
         if isinstance(part, Matrix):
             arrays |= {name: part.values, f"{name}.scales": part.scales.astype(np.float16)}
