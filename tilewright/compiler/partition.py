@@ -44,10 +44,12 @@ def _wholes_first(stream: list[Unit]) -> list[Unit]:
         for view in unit.writes:
             writers[view.storage].append(unit)
     ordered: dict[Unit, None] = {}
-    path = [*urgent, *stream][::-1]
-    while path:
-        if missing := next((each for each in needs[path[-1]] if each not in ordered), None):
-            path.append(missing)
-        else:
-            ordered[path.pop()] = None
-    return list(ordered)
+    places = {unit: place for place, unit in enumerate(stream)}
+    for unit in urgent:
+        wanted, unseen = set[Unit](), [unit]
+        while unseen:
+            if (each := unseen.pop()) not in wanted and each not in ordered:
+                wanted.add(each)
+                unseen += needs[each]
+        ordered |= dict.fromkeys(sorted(wanted, key=places.__getitem__))
+    return list(ordered | dict.fromkeys(stream))

@@ -1,7 +1,8 @@
 """From expressions to a sequence of steps, each of which one micro-op can do."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from tilewright.isa.vector import Term
 from tilewright.jit.vector.values import (
@@ -45,13 +46,25 @@ def in_order(roots: Sequence[Value], enters: Callable[[Value], bool]) -> Iterato
             stack += ((term, False) for term in sorted(value.terms, key=lambda each: each.depth))
 
 
+def _parts(value: Value, new: Mapping[Value, Value]) -> dict[str, Any]:
+    return {name: new[x] if isinstance(x, Value) else x for name, x in vars(value).items()}
+
+
+def with_terms(value: Value, new: Mapping[Value, Value]) -> Value:
+    return type(value)(**_parts(value, new))
+
+
+def merged(roots: Sequence[Value]) -> list[Value]:
+    """Equal values become one."""
+    return _rewritten(roots, lambda value: value)
+
+
 def _rewritten(roots: Sequence[Value], change: Callable[[Value], Value]) -> list[Value]:
     """Each value with new terms, and then changed. Equal values become one."""
     new: dict[Value, Value] = {}
     unique: dict[tuple[object, ...], Value] = {}
     for value in in_order(roots, lambda _: True):
-        parts = {each.name: getattr(value, each.name) for each in fields(value)}
-        parts |= {name: new[part] for name, part in parts.items() if isinstance(part, Value)}
+        parts = _parts(value, new)
         key = type(value), *parts.values()
         if key not in unique:
             unique[key] = change(type(value)(**parts))
@@ -109,7 +122,7 @@ def plan(outputs: Sequence[Value], hoist: bool) -> list[Slot]:
     copies of constants and inputs run inside, which takes more cycles and fewer registers.
     """
     outputs = [each if isinstance(each, Step) else Step(each) for each in outputs]
-    outputs = _rewritten(_rewritten(outputs, _fitted), lambda value: value)
+    outputs = merged(_rewritten(outputs, _fitted))
     # A micro-op stores to one output.
     outputs = [Step(each) if each in outputs[:n] else each for n, each in enumerate(outputs)]
     unstored = {each: number for number, each in enumerate(outputs)}

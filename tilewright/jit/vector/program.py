@@ -1,7 +1,7 @@
 """Registers for a plan's steps, and the micro-ops that follow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilewright.errors import StreamError
@@ -36,6 +36,8 @@ class Program:
 
     uops: tuple[VectorUop, ...]
     table: tuple[int, ...]
+    outputs: tuple[Value, ...] = field(default=(), compare=False, repr=False)
+    """The expressions that it was made from."""
 
     def instruction(
         self, inputs: Sequence[Operand], outputs: Sequence[Operand], **fields: int
@@ -43,9 +45,9 @@ class Program:
         """`fields` are `rows`, `length`, `plane`, and where it lies: `uop` and `table`."""
         operands = [*zip(INPUT_NAMES, inputs), *zip(OUTPUT_NAMES, outputs)]
         given: dict[str, Any] = {
-            field: value
+            key: value
             for name, operand in operands
-            for field, value in zip(operand_fields(name), operand, strict=True)
+            for key, value in zip(operand_fields(name), operand, strict=True)
         }
         return Vector(uops=len(self.uops), entries=len(self.table), **given, **fields)
 
@@ -54,10 +56,11 @@ def program(*outputs: Number) -> Program:
     """Stores each value to the output of its position: a row of them if it `varies`, or one."""
     if not 1 <= len(outputs) <= OUTPUTS:
         raise StreamError(f"a vector program has 1 to {OUTPUTS} outputs, not {len(outputs)}")
-    values, table = one_table(list(map(as_value, outputs)))
+    given = tuple(map(as_value, outputs))
+    values, table = one_table(given)
     for hoist in True, False:
         if uops := _encoded(_with_saved_totals(plan(values, hoist))):
-            return Program(uops, table)
+            return Program(uops, table, given)
     raise StreamError(
         f"a vector expression needs more than {REGISTERS} values at once; compute a part of it "
         "in an instruction of its own"

@@ -64,6 +64,10 @@ class VectorLayer(Unit):
     def writes(self) -> tuple[View, ...]:
         return tuple(each.view for each in self.targets)
 
+    @property
+    def strided(self) -> tuple[View, ...]:
+        return self.inputs
+
     @cached_property
     def result(self) -> View:
         return self.writes[0]

@@ -1,12 +1,14 @@
 """Covering a box of operands with VECTOR instructions, each of which has only rows and columns."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import NamedTuple
 
 from tilewright.compiler.context import Place
 from tilewright.compiler.sizes import ceil_div
+from tilewright.compiler.units.vector.folding import Fold, fold_of
 from tilewright.compiler.units.vector.layer import VectorLayer
 from tilewright.config import Config
 from tilewright.isa import rates
@@ -36,6 +38,8 @@ class Cover(NamedTuple):
     cycles: int
     runs: tuple[Run, ...]
     around: tuple[Loop, ...] = ()
+    fold: Fold | None = None
+    """What takes the place of each instruction, which then has one row."""
 
     def instructions(self) -> Iterator[Run]:
         for turn, run in product(product(*(range(x.turns) for x in self.around)), self.runs):
@@ -53,22 +57,31 @@ def _advanced(offsets: Steps, steps: Steps, count: int) -> Steps:
 class Coverer:
     layer: VectorLayer
     config: Config
-    _known: dict[tuple[Loop, ...], Cover] = field(default_factory=dict)
+    _known: dict[tuple[tuple[Loop, ...], float], Cover] = field(default_factory=dict)
 
-    def cover(self, *loops: Loop) -> Cover:
-        """The quickest way through loops over the rows, the columns and the channels of a box."""
-        if loops not in self._known:
-            self._known[loops] = min(self._options(loops), key=lambda each: each.cycles)
-        return self._known[loops]
+    def cover(self, *loops: Loop, spare: float = math.inf) -> Cover:
+        """The quickest way through loops over the rows, the columns and the channels of a box.
+
+        It needs at most `spare` bytes of the scratchpad besides.
+        """
+        if (key := (loops, spare)) not in self._known:
+            options = (x for x in self._options(loops) if not x.fold or x.fold.spare_bytes <= spare)
+            self._known[key] = min(options, key=lambda each: each.cycles)
+        return self._known[key]
 
     def push(
-        self, cover: Cover, places: Sequence[Place], planes: int, builder: StreamBuilder
+        self, cover: Cover, places: Sequence[Place], planes: int, builder: StreamBuilder, spare: int = 0
     ) -> None:
-        """The instructions for a box whose sources, and then targets, lie at these places."""
-        where = builder.program(self.layer.program)
+        """The instructions for a box whose sources, and then targets, lie at these places.
+
+        `spare` is the address of the room that a fold needs.
+        """
         for plane, run in product(range(planes), cover.instructions()):
             addresses = [at.address + offset for at, offset in zip(places, run.offsets)]
-            builder.push(self.instruction(run, addresses, plane=plane, **where))
+            whole = self.instruction(run, addresses, plane=plane)
+            parts = cover.fold.parts(whole, spare) if cover.fold else [(self.layer.program, whole)]
+            for program, i in parts:
+                builder.push(replace(i, **builder.program(program)))
 
     def instruction(self, run: Run, addresses: Sequence[int], **fields: int) -> Vector:
         """`fields` are its plane, and where its program is cached."""
@@ -87,6 +100,10 @@ class Coverer:
             yield self._repeated([Run(start, outer[rows], columns)], others)
         for runs in self._folds(start, columns):
             yield self._repeated(runs, outer)
+        line, rows = Run(start, Loop(1, start), columns), math.prod(loop.turns for loop in outer)
+        if 2 * rows <= STRIP and (fold := fold_of(self.layer.program, columns.turns, self.config)):
+            cycles = fold.cycles(self.instruction(line, start), self.config)
+            yield Cover(rows * cycles, (line,), tuple(outer), fold)
 
     def _merged(self, loops: Sequence[Loop]) -> list[Loop]:
         """A loop joins the one inside it, if it only continues that one in every operand."""

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise, product
 
 from tilewright.compiler.context import Box, Context, Held, Place, Task
 from tilewright.compiler.schedule.unit import Placed
-from tilewright.compiler.sizes import ceil_div
+from tilewright.compiler.sizes import ceil_div, staging_bytes
 from tilewright.compiler.units.vector.layer import VectorLayer, within
 from tilewright.compiler.units.vector.loops import Cover, Coverer
 from tilewright.compiler.units.vector.tiling import Tiling, box_bytes, dense_place, loops
@@ -34,7 +34,7 @@ class TileWriter:
             for view, span in self._buffers.items()
         }
         spans = (*([None] * len(layer.inputs) if streamed else placed.inputs), placed.result, None)
-        self._held = [Held(view, span) if span else None for view, span in zip(self._views, spans)]
+        self._held = [placed.held(view, span) if span else None for view, span in zip(self._views, spans)]
         """For each operand. One that is not held is streamed in, or staged on its way out."""
         self._stored = (placed.stored, True)
 
@@ -71,7 +71,8 @@ class TileWriter:
             if self._stored[number - count] if number >= count else not held:
                 regions += self._context.regions(part.of(view))
         touched.writes.extend(dense(SCRATCHPAD, x.start, len(x)) for x in self._buffers.values())
-        cover = self._coverer.cover(*loops(box, self._views, places))
+        spare = staging_bytes(self._context.config) - sum(self._staged_sizes(box))
+        cover = self._coverer.cover(*loops(box, self._views, places), spare=spare)
         cycles = self._layer.result.shape[0] * cover.cycles
         return Task(VECTOR, cycles, 0, touched, partial(self._emit, box, cover))
 
@@ -81,8 +82,9 @@ class TileWriter:
             held.place(within(box, view)) if held else self._fetched(within(box, view), view)
             for view, held in zip(layer.inputs, self._held)
         ]
-        places += self._targets(box)
-        self._coverer.push(cover, places, layer.result.shape[0], builder)
+        targets, spare = self._targets(box, cover.fold.spare_bytes if cover.fold else 0)
+        places += targets
+        self._coverer.push(cover, places, layer.result.shape[0], builder, spare)
         for view, at, stored in zip(layer.writes, places[count:], self._stored):
             if stored:
                 self._context.move_box(Engine.STORE, view, within(box, view), at)
@@ -96,11 +98,17 @@ class TileWriter:
             self._context.move_box(Engine.LOAD, view, part, dense_place(address, part, view))
         return dense_place(address, part, view)
 
-    def _targets(self, box: Box) -> list[Place]:
-        """Those that are staged take one span, so that the ring cannot lay one over the other."""
-        held = self._held[len(self._layer.inputs)]
+    def _staged_sizes(self, box: Box) -> list[int]:
+        staged = self._layer.writes[bool(self._held[len(self._layer.inputs)]) :]
+        return [box_bytes(box, view, self._context.config) for view in staged]
+
+    def _targets(self, box: Box, spare: int) -> tuple[list[Place], int]:
+        """And the address of `spare` bytes.
+
+        All that is staged takes one span, so that the ring cannot lay one part over another.
+        """
+        held, sizes = self._held[len(self._layer.inputs)], self._staged_sizes(box)
+        *starts, end = accumulate(sizes, initial=self._context.stage(sum(sizes) + spare))
         staged = self._layer.writes[bool(held) :]
-        sizes = [box_bytes(box, view, self._context.config) for view in staged]
-        starts = accumulate(sizes, initial=self._context.stage(sum(sizes)))
         places = [dense_place(at, within(box, view), view) for view, at in zip(staged, starts)]
-        return [held.place(within(box, held.view)), *places] if held else places
+        return [held.place(within(box, held.view)), *places] if held else places, end
