@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,7 @@ from tilewright.isa.formats import (
     Post,
     Transfer,
 )
-from tilewright.isa.vector import STRIP, Move, Operand, Term, Vector, VectorUop
+from tilewright.isa.vector import STRIP, Move, Term, Vector, VectorUop
 
 Ints = NDArray[np.int64]
 _Address = TypeVar("_Address", int, Ints)
@@ -64,25 +64,27 @@ def post_cycles(pixels: int, channels: int, mode: Mode, config: Config) -> int:
     return pixels * -(-channels * mode.size // config.lanes) * (2 if mode.binary else 1)
 
 
-def _turns(uop: VectorUop, length: int, config: Config, i: Vector | None) -> tuple[int, int]:
-    """Before a row's last chunk, and in it. An operand wider than the port doubles them."""
-    if not uop.each:
-        return 0, 1
-    lanes, used = config.vector_lanes, list[Operand]()
-    if i and Term.INPUT in (uop.a, uop.b, uop.factor):
-        used += i.inputs[uop.input :][:1]
-    if i and uop.store:
-        used.append(i.outputs[uop.output])
-    halved = any(each.row_bytes(lanes) > config.vector_port_bytes for each in used)
+def _turns(
+    program: Sequence[VectorUop], length: int, config: Config, i: Vector | None
+) -> Iterator[tuple[int, int]]:
+    """Of each micro-op, before a row's last chunk and in it. A wide operand doubles them."""
+    lanes, port = config.vector_lanes, config.vector_port_bytes
+    reads, writes = (
+        {n for n, each in enumerate(side) if each.row_bytes(lanes) > port}
+        for side in ((i.inputs, i.outputs) if i else ((), ()))
+    )
     chunks, last_lane = divmod(length - 1, lanes)
-    return chunks << halved, 1 + (halved and 2 * last_lane >= lanes)
+    for uop in program:
+        halved = uop.store and uop.output in writes
+        halved |= uop.input in reads and Term.INPUT in (uop.a, uop.b, uop.factor)
+        yield (chunks << halved, 1 + (halved and 2 * last_lane >= lanes)) if uop.each else (0, 1)
 
 
 def vector_steps(
     program: Sequence[VectorUop], rows: int, length: int, config: Config, i: Vector | None = None
 ) -> int:
     """The busy cycles, one for each row of each turn. Without `i`, operands count as narrow."""
-    return rows * sum(sum(_turns(uop, length, config, i)) for uop in program)
+    return rows * sum(map(sum, _turns(program, length, config, i)))
 
 
 def vector_cycles(
@@ -91,14 +93,17 @@ def vector_cycles(
     """Of a whole instruction. A strip's rows take a micro-op in turn, and few leave slots empty."""
     totalling = _KEEPING_TURN + config.vector_lanes.bit_length()
 
-    def slots(uop: VectorUop, height: int) -> int:
-        turn = _KEEPING_TURN if uop.keep else max(height, _SHORTEST_TURN)
-        earlier, last = _turns(uop, length, config, i)
-        return earlier * turn + last * (totalling if uop.reduce else turn)
+    turns = list(zip(program, _turns(program, length, config, i), strict=True))
+
+    def slots(height: int) -> int:
+        total = 0
+        for uop, (earlier, last) in turns:
+            turn = _KEEPING_TURN if uop.keep else max(height, _SHORTEST_TURN)
+            total += earlier * turn + last * (totalling if uop.reduce else turn)
+        return total
 
     whole, rest = divmod(rows, STRIP)
-    strips = (whole, STRIP), (rest > 0, rest)
-    return _VECTOR_LATENCY + sum(n * slots(uop, height) for n, height in strips for uop in program)
+    return _VECTOR_LATENCY + (whole and whole * slots(STRIP)) + (rest and slots(rest))
 
 
 def _move_walk(i: Move, config: Config) -> tuple[int, int, int, int]:

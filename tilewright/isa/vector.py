@@ -6,6 +6,7 @@ What a program computes depends neither on the number of lanes nor on the order 
 
 from dataclasses import MISSING, dataclass
 from enum import IntEnum
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,6 +178,11 @@ def operand_fields(name: str) -> tuple[str, ...]:
     return name, f"{name}_step", f"{name}_element", f"{name}_extent"
 
 
+_OPERAND_GETTERS = {
+    name: attrgetter(*operand_fields(name)) for name in (*INPUT_NAMES, *OUTPUT_NAMES)
+}
+
+
 def _operands(kind: type[Any]) -> type[Any]:
     for name in (*INPUT_NAMES, *OUTPUT_NAMES):
         declared = (
@@ -220,7 +226,7 @@ class Vector(Instruction):
         return tuple(map(self._operand, OUTPUT_NAMES))
 
     def _operand(self, name: str) -> Operand:
-        return Operand(*(getattr(self, field) for field in operand_fields(name)))
+        return Operand(*_OPERAND_GETTERS[name](self))
 
 
 class Size(IntEnum):

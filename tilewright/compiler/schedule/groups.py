@@ -108,6 +108,13 @@ class _Path:
     kept: Kept = frozenset()
     before: "_Path | None" = None
 
+    def moves(self) -> Iterator[tuple[Group, Kept]]:
+        """From the last to the first."""
+        path = self
+        while path.group and path.before:
+            yield path.group, path.kept
+            path = path.before
+
 
 def plan_groups(
     flow: Flow, config: Config, fuse: bool, schedules: Mapping[Unit, Schedule]
@@ -150,18 +157,27 @@ class _Search:
             if self.repeats:
                 last = (path.group for path in best[start].values() if path.group)
                 self.repeats.settled(start, ((x.span, x.bands.steps) for x in last if x.bands))
-            for option in self._options(start, most) if best[start] else ():
+            for option in self._worth_trying(best, start, most) if best[start] else ():
                 self._extend(best[start], option, best[option.group.span.stop])
         if not best[count]:
             raise self._dead_end(max(start for start in range(count) if best[start]))
-        groups: list[Group] = []
-        everything: set[Storage] = set()
-        path = best[count][frozenset()]
-        while path.group and path.before:
-            groups.append(path.group)
-            everything |= path.kept
-            path = path.before
-        return groups[::-1], frozenset(everything)
+        moves = list(best[count][frozenset()].moves())[::-1]
+        return [group for group, _ in moves], frozenset().union(*(kept for _, kept in moves))
+
+    def _worth_trying(
+        self, best: Sequence[dict[Kept, _Path]], start: int, most: int
+    ) -> Iterator[_Option]:
+        """In a block that repeats, the groups that won before, so long as they lead on."""
+        if self.repeats and self.repeats.familiar[start]:
+            if not self.repeats.familiar[start - 1]:
+                way = min(best[start].values(), key=lambda path: path.cycles).moves()
+                self.repeats.learn((x.span, x.bands.steps if x.bands else 0) for x, _ in way)
+            for span, steps in self.repeats.known(start):
+                yield from self._banded(span, [steps]) if steps else self._streamed(start)
+            # Only with nothing kept on chip is there sure to be a way on.
+            if any(frozenset() in paths for paths in best[start + 1 :]):
+                return
+        yield from self._options(start, most)
 
     def _extend(self, paths: dict[Kept, _Path], option: _Option, ends: dict[Kept, _Path]) -> None:
         """Add a group to each path. Of those that end in one state, the cheapest stays."""
@@ -194,10 +210,8 @@ class _Search:
 
     def _options(self, start: int, most: int) -> Iterator[_Option]:
         """The groups that can start at a unit: itself streamed, then ever more layers in bands."""
-        config, units, wanted = self.config, self.flow.units, self.wanted
-        held = wanted[start].stream is False or wanted[start].bands or wanted[start + 1].fuse
-        if not held and (cost := units[start].streamed(config, stream_bytes(config))):
-            yield _Option(Group(range(start, start + 1), [units[start]]), *cost)
+        units, wanted = self.flow.units, self.wanted
+        yield from self._streamed(start)
         for last in range(start, len(units)):
             if units[last] not in self.works or wanted[last].stream:
                 return
@@ -212,6 +226,12 @@ class _Search:
                 if self.repeats and last > start:
                     self.repeats.searched(span)
                 yield from options
+
+    def _streamed(self, index: int) -> Iterator[_Option]:
+        unit, wanted = self.flow.units[index], self.wanted
+        held = wanted[index].stream is False or wanted[index].bands or wanted[index + 1].fuse
+        if not held and (cost := unit.streamed(self.config, stream_bytes(self.config))):
+            yield _Option(Group(range(index, index + 1), [unit]), *cost)
 
     def _may_join(self, layer: Unit, layers: Sequence[Unit], most: int) -> bool:
         if (fuse := self.schedules.get(layer, DEFAULT).fuse) is not None:
@@ -229,7 +249,7 @@ class _Search:
         given = {min(count, rows) for index in span if (count := self.wanted[index].bands)}
         if len(given) > 1:
             return
-        prunes = self.repeats and len(span) > 1 and not self.schedules
+        prunes = self.repeats and len(span) > 1 and not self.schedules and not known
         to_beat, before = sum(map(self._alone, span)) if prunes else math.inf, math.inf
         for steps in given or known or step_counts(rows, max(x.grain for x in layers)):
             bands = plan_bands(layers, steps, self.flow, self.schedules)

@@ -1,6 +1,6 @@
 """From expressions to a sequence of steps, each of which one micro-op can do."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,7 +46,14 @@ def in_order(roots: Sequence[Value], enters: Callable[[Value], bool]) -> Iterato
             stack += ((term, False) for term in sorted(value.terms, key=lambda each: each.depth))
 
 
-def _parts(value: Value, new: Mapping[Value, Value]) -> dict[str, Any]:
+def spelling(roots: Sequence[Value]) -> Hashable:
+    """The same for expressions that were built in the same way."""
+    numbers = {value: number for number, value in enumerate(in_order(roots, lambda _: True))}
+    values = tuple((type(value), *_parts(value, numbers).values()) for value in numbers)
+    return values, tuple(map(numbers.get, roots))
+
+
+def _parts(value: Value, new: Mapping[Value, object]) -> dict[str, Any]:
     return {name: new[x] if isinstance(x, Value) else x for name, x in vars(value).items()}
 
 

@@ -1,7 +1,8 @@
 """Registers for a plan's steps, and the micro-ops that follow."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from tilewright.errors import StreamError
@@ -17,7 +18,7 @@ from tilewright.isa.vector import (
     VectorUop,
     operand_fields,
 )
-from tilewright.jit.vector.plan import Slot, immediates, one_table, plan
+from tilewright.jit.vector.plan import Slot, immediates, one_table, plan, spelling
 from tilewright.jit.vector.values import (
     Constant,
     Input,
@@ -57,10 +58,22 @@ def program(*outputs: Number) -> Program:
     if not 1 <= len(outputs) <= OUTPUTS:
         raise StreamError(f"a vector program has 1 to {OUTPUTS} outputs, not {len(outputs)}")
     given = tuple(map(as_value, outputs))
-    values, table = one_table(given)
+    return _program(_Expression(spelling(given), given))
+
+
+@dataclass(frozen=True)
+class _Expression:
+    spelling: Hashable
+    outputs: tuple[Value, ...] = field(compare=False)
+
+
+@lru_cache(maxsize=512)
+def _program(expression: _Expression) -> Program:
+    """The blocks of a model ask for the same programs over and over."""
+    values, table = one_table(expression.outputs)
     for hoist in True, False:
         if uops := _encoded(_with_saved_totals(plan(values, hoist))):
-            return Program(uops, table, given)
+            return Program(uops, table, expression.outputs)
     raise StreamError(
         f"a vector expression needs more than {REGISTERS} values at once; compute a part of it "
         "in an instruction of its own"

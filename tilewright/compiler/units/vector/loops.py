@@ -70,7 +70,12 @@ class Coverer:
         return self._known[key]
 
     def push(
-        self, cover: Cover, places: Sequence[Place], planes: int, builder: StreamBuilder, spare: int = 0
+        self,
+        cover: Cover,
+        places: Sequence[Place],
+        planes: int,
+        builder: StreamBuilder,
+        spare: int = 0,
     ) -> None:
         """The instructions for a box whose sources, and then targets, lie at these places.
 

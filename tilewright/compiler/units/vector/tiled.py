@@ -1,7 +1,9 @@
 """The vector layer as the scheduler, the emitter and the tuner use it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any
 
 from tilewright.compiler.context import Context
@@ -17,6 +19,14 @@ from tilewright.config import Config
 from tilewright.isa import rates
 from tilewright.isa.vector import STRIP
 
+_PACE = attrgetter("each", "input", "a", "b", "factor", "keep", "store", "output", "reduce")
+
+
+@lru_cache(maxsize=1024)
+def _works_of(likeness: Hashable, config: Config) -> dict[Setting, Work]:
+    """Those that have been estimated."""
+    return {}
+
 
 class TiledVectorLayer(VectorLayer):
     def arranged(self, config: Config) -> VectorLayer:
@@ -30,8 +40,17 @@ class TiledVectorLayer(VectorLayer):
         return self._work(config, Setting(self.rows))
 
     def _work(self, config: Config, setting: Setting) -> Work:
-        busy = cycles(self, tile(self, config, setting, DEFAULT), config)
-        return Work(0, 0, 0, 0, 0, vector=busy)
+        known = _works_of(self._likeness, config)
+        if setting not in known:
+            busy = cycles(self, tile(self, config, setting, DEFAULT), config)
+            known[setting] = Work(0, 0, 0, 0, 0, vector=busy)
+        return known[setting]
+
+    @cached_property
+    def _likeness(self) -> Hashable:
+        """What its estimates depend on. The blocks of a model differ only in their constants."""
+        shapes = tuple((view.shape, view.itemsize) for view in (*self.inputs, *self.writes))
+        return shapes, len(self.inputs), tuple(map(_PACE, self.program.uops))
 
     def streamed(self, config: Config, buffer: int) -> tuple[Load, float] | None:
         share = input_share(buffer, len(self.inputs), config)

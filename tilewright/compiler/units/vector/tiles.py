@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, pairwise, product
 
-from tilewright.compiler.context import Box, Context, Held, Place, Task
+from tilewright.compiler.context import Box, Context, Place, Task
 from tilewright.compiler.schedule.unit import Placed
 from tilewright.compiler.sizes import ceil_div, staging_bytes
 from tilewright.compiler.units.vector.layer import VectorLayer, within
@@ -34,7 +34,9 @@ class TileWriter:
             for view, span in self._buffers.items()
         }
         spans = (*([None] * len(layer.inputs) if streamed else placed.inputs), placed.result, None)
-        self._held = [placed.held(view, span) if span else None for view, span in zip(self._views, spans)]
+        self._held = [
+            placed.held(view, span) if span else None for view, span in zip(self._views, spans)
+        ]
         """For each operand. One that is not held is streamed in, or staged on its way out."""
         self._stored = (placed.stored, True)
 
