@@ -113,7 +113,7 @@ class _Folder:
 
         roots = [value for value, _ in results]
         inner = list(in_order(roots, lambda each: each not in self._saved and each is not total))
-        for value in (*(each for value in inner for each in (*value.terms, value)), *roots):
+        for value in (*(each for x in inner for each in (*x.terms, x)), *roots):
             if value not in new:
                 new[value] = rewritten(value)
         made = program(*(new[root] for root in roots))
