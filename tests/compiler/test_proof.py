@@ -21,7 +21,7 @@ FAULTS = {
     "linker: outputs die early": (link._touched, "results[:outputs]", "results[:0]"),
     "linker: inputs arrive late": (link._touched, "given[:inputs]", "given[:0]"),
     "linker: the host's reads do not count": (link._touched, "*step.reads", "*()"),
-    "linker: others share the banks": (link.plan_data, "2 * banks.size + at", "at"),
+    "linker: others share the banks": (link.plan_data, "banks.stop + at", "at"),
     "plan: a place is reused at once": (dram.plan_dram, "entry[2] + _LINGER", "entry[2]"),
     "plan: a gap is too small": (dram._best_gap, ">= room", "> 0"),
     "plan: sizes are rounded down": (dram.plan_dram, "+ -storage.size %", "- storage.size %"),

@@ -5,6 +5,7 @@ import pytest
 
 from tests.helpers.configs import TINY_VECTOR
 from tilewright.api import compile_graph
+from tilewright.compiler.fixed_point import MASK_STEP
 from tilewright.ops.ir import Graph, Op, Quant, Tensor
 
 
@@ -54,3 +55,56 @@ def test_the_scale_is_multiplied_back(rows, scale, biased):
     )
     expected = np.clip((rows * 1e-4 * factors * 0.02 + bias) / scale, -32768, 32767)
     assert np.abs(found - expected).max() < 0.51
+
+
+@pytest.fixture
+def words():
+    """Rows of 32 bits with peaks of every size, and a row of zeros."""
+    rng = np.random.default_rng(1)
+    return np.rint(rng.uniform(-1, 1, (90, 24)) * np.geomspace(0.4, 2**31 - 1, 90)[:, None])
+
+
+def test_rows_of_32_bits_are_divided_by_a_peak_that_is_given(words):
+    words[-1, 0] = -(2**31)
+    x, peaks = words.astype(np.int32), np.abs(words).max(1, keepdims=True).clip(max=2**31 - 1)
+    assert np.array_equal(run("ROW_PEAK", [(x, 0.5, 0)], peaks.shape, np.int32, 0.5), peaks)
+    inputs = [(x, 0.5, 0), (peaks.astype(np.int32), 0.5, 0)]
+    found = run("ROW_QUANTIZE", inputs, x.shape, np.int16, 1 / 32767)
+    assert np.abs(found - 32767 * words / np.maximum(peaks, 1)).max() < 0.6
+
+
+@pytest.mark.parametrize("scale", [2.0**-10, 3e-4, 2.0**-30])
+def test_a_product_and_a_computed_addend_saturate_and_never_wrap(words, scale):
+    factors, addend = words[::-1, ::-1] // 16, words[:, ::-1]
+    inputs = [(x.astype(np.int32), s, 0) for x, s in ((words, 2.0**-14), (factors, 2.0**-12))]
+    inputs.append((addend.astype(np.int32), scale, 0))
+    found = run("ROW_RESCALE", inputs, words.shape, np.int32, scale, activation=(None, None))
+    terms = np.clip([words * factors * 2.0**-26 / scale, addend], 1 - 2**30, 2**30 - 1)
+    assert (np.abs(found - terms.sum(0)) <= 1 + 1e-6 * np.abs(terms[0])).all()
+
+
+@pytest.mark.parametrize("epsilon", [1e-12, 1e-5])
+def test_an_rms_norm_of_32_bits(words, epsilon):
+    words[-1] = 2**31 - 1
+    words[-2, 1:] //= 1 << 20
+    gain, real = np.linspace(-1, 1, 24, dtype=np.float32), words * 2.0**-14
+    terms, attrs = [gain, np.zeros(1, np.float32)], {"axes": (1,), "centre": False}
+    inputs = [(words.astype(np.int32), 2.0**-14, 0)]
+    found = run(
+        "FIXED_NORM", inputs, words.shape, np.int16, 2e-4, 0, terms, **attrs, epsilon=epsilon
+    )
+    expected = real / np.sqrt((real**2).mean(1, keepdims=True) + epsilon) * gain / 2e-4
+    assert np.abs(found - expected).max() < 1
+
+
+def test_a_softmax_of_32_bits_under_a_causal_mask(words):
+    positions = np.arange(len(words), dtype=np.int32)[:, None] % 26
+    later = np.arange(24) > positions
+    mask = run("CAUSAL_MASK", [(positions, 1, 0)], words.shape, np.int32, MASK_STEP, hidden=-1e4)
+    assert np.array_equal(mask, later * mask.min()) and mask.min() * MASK_STEP == pytest.approx(
+        -1e4
+    )
+    inputs = [(words.astype(np.int32), 2.0**-20, 0), (mask.astype(np.int32), MASK_STEP, 0)]
+    found = run("FIXED_SOFTMAX", inputs, words.shape, np.int16, 2.0**-14, beta=1, by_peak=True)
+    logits = np.where(later, -np.inf, words * 2.0**-20)
+    assert np.abs(found - np.exp(logits - logits.max(1, keepdims=True)) * 2**14).max() < 1.5

@@ -29,7 +29,7 @@ BAD_ATTRIBUTES = ArithmeticError, AttributeError, LookupError, TypeError, ValueE
 """What rules and kernels raise on attributes of types that no importer gives, but a bundle can."""
 
 _CLOSED = "the model was closed by another thread; close it only when all have finished"
-_INDEXED = "GATHER", "EMBEDDING_LOOKUP"
+_INDEXED = "GATHER", "EMBEDDING_LOOKUP", "SCATTER"
 _T = TypeVar("_T")
 
 

@@ -105,7 +105,6 @@ def _product(x: Value, factor: Value, ratio: float) -> Value:
     multiplier, shift = real.mantissa(ratio)
     if multiplier == 1 << 29 and 29 <= shift < 29 + (1 << SHIFT_BITS):
         return x.scaled(factor, shift - 29, Round.ONCE)
-    # A gain whose shift would be negative saturates every result but zero, as it is.
-    size = (factor ^ factor >> 31).bit_length()
-    gain = factor.scaled(multiplier, size, Round.UP)
+    size = (factor ^ factor >> 31).bit_length().clamp(0, min(shift, 31))
+    gain = factor.scaled(multiplier, size, Round.UP).clamp()
     return x.scaled(gain, real.as_shift(shift - size), Round.ONCE)
