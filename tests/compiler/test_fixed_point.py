@@ -109,7 +109,7 @@ def test_verify_holds_the_vector_unit_to_the_oracle(tmp_path, monkeypatch):
         return tilewright.api.compile_graph(graph, TINY_VECTOR).run(*inputs).outputs
 
     assert verify(path, frontend.load(path), inputs, run, None).first_difference is None
-    monkeypatch.setattr(fixed_point, "_MASK_REACH", 1.0)
+    monkeypatch.setattr(fixed_point, "MASK_REACH", 1.0)
     assert verify(path, frontend.load(path), inputs, run, None).first_difference is not None
 
 
