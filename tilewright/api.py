@@ -7,6 +7,7 @@ loading a bundle on a board takes only NumPy.
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,8 @@ from tilewright.config import Config
 from tilewright.errors import ArgumentError, DeviceError, ModelError
 from tilewright.model import Model
 from tilewright.ops import plugins
-from tilewright.ops.ir import Graph, InputShapes, Signature
+from tilewright.ops.band import Stored
+from tilewright.ops.ir import Graph, NamedShapes, Signature
 from tilewright.ops.validate import validate
 from tilewright.runtime import bundle
 from tilewright.runtime.backend import Backend
@@ -55,7 +57,9 @@ def compile(
     min_snr: float | None = None,
     target_snr: float | None = None,
     precision: Mapping[str, str] | None = None,
-    input_shapes: Sequence[Sequence[int]] | Mapping[str, Sequence[int]] | None = None,
+    input_shapes: NamedShapes | None = None,
+    axes: Mapping[str, Sequence[int]] | None = None,
+    stored_sizes: int | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     overlap: bool = True,
@@ -75,6 +79,8 @@ def compile(
     is under `min_snr` decibels an error. The quantiser widens layers until the outputs reach
     `target_snr`. `precision` maps layers' names to "int8", "int8-rows", "int16" or "float".
     `input_shapes` sizes the axes that the model leaves open, which are otherwise 1.
+    `axes` keeps some open: it maps a name, from the model or from `input_shapes`, to a range or a
+    list of sizes. About `stored_sizes` programs, 32 by default, serve them all.
     `constants` fixes inputs by name, each to an array or to one number throughout. `outputs` names
     the tensors to end at, in place of the model's own outputs.
     `overlap=False` runs one instruction at a time, and `fuse=False` sends every layer's result
@@ -83,6 +89,8 @@ def compile(
     `tuning` is a log of `tilewright tune`. `dump_ir` is a folder for the result of every pass.
     """
     from tilewright import frontend
+    from tilewright.frontend.axes.ladder import stored_graphs
+    from tilewright.frontend.axes.source import OpenModel
     from tilewright.frontend.cut import Cut
     from tilewright.frontend.data.pixels import Scaling
     from tilewright.frontend.precision import Precision
@@ -91,21 +99,19 @@ def compile(
     started, target = time.perf_counter(), choose_target(config, board)
     scaling = None if pixels is None else Scaling.parse(pixels)
     with dump.into(dump_ir), progress.collecting() as warnings:
-        found, captured = _open_model(model, calibration, scaling, input_shapes, cut)
-        source, model = frontend.read(found, input_shapes=input_shapes, cut=cut), str(found)
+        found, captured = _open_model(model, calibration, scaling, input_shapes, axes or {}, cut)
+        file = OpenModel(frontend.open_file(found, cut), axes or {}, input_shapes)
+        source = file.top
         dump.write("imported", source.__str__)
         calibration = _samples(
             captured.arrays(source) if captured else calibration, source, scaling
         )
-        ready, judgement = frontend.judged(
-            source,
-            calibration,
-            str(model),
-            weight_bits=target.config.weight_bits,
-            precision=Precision(bool(target.config.vector_lanes), target_snr, precision or {}),
-        )
+        asked = Precision(bool(target.config.vector_lanes), target_snr, precision or {})
+        judge = partial(file.judged, calibration, target.config.weight_bits, asked)
+        ready, judgement = judge(source)
+        losses = frontend.check_signal(judgement, min_snr, file.label)
         compiled = compile_graph(
-            ready,
+            stored_graphs(file, ready, judge if judgement else None, stored_sizes),
             target.config,
             platform=target.platform,
             overlap=overlap,
@@ -113,7 +119,7 @@ def compile(
             schedules=schedules,
             tuning=tuning,
             started=started,
-            losses=frontend.check_signal(judgement, min_snr, str(model)),
+            losses=losses,
         )
     compiled._warned = warnings
     if captured:
@@ -122,7 +128,12 @@ def compile(
 
 
 def _open_model(
-    model: Any, calibration: Any, scaling: "Scaling | None", shapes: InputShapes | None, cut: "Cut"
+    model: Any,
+    calibration: Any,
+    scaling: "Scaling | None",
+    shapes: NamedShapes | None,
+    axes: Mapping[str, Sequence[int]],
+    cut: "Cut",
 ) -> "tuple[Path | InMemory, Captured | None]":
     """What the importers read, and for a PyTorch module, what exporting it found."""
     from tilewright.frontend import pytorch
@@ -131,7 +142,7 @@ def _open_model(
         pytorch.require_extra()
         from tilewright.frontend.pytorch.module import capture
 
-        captured = capture(model, calibration, scaling, shapes, cut)
+        captured = capture(model, calibration, scaling, shapes, axes, cut)
         return captured.source, captured
     if not isinstance(model, str | PathLike):
         raise ArgumentError(
@@ -163,7 +174,7 @@ def match_files(given: "Sequence[Given]", inputs: Sequence[Port]) -> "list[Given
 
 
 def compile_graph(
-    source: Graph,
+    source: Graph | Sequence[Stored],
     config: Config,
     *,
     platform: Platform | None = None,
@@ -182,6 +193,7 @@ def compile_graph(
     from tilewright.compiler.schedule.files import read_schedules
     from tilewright.compiler.schedule.log import results_for
     from tilewright.compiler.schedule.spec import ScheduleError
+    from tilewright.compiler.stored import lower_sizes
     from tilewright.frontend.batch import one_share
 
     started = started or time.perf_counter()
@@ -190,14 +202,23 @@ def compile_graph(
     elif not isinstance(schedules, Mapping | None):
         raise ScheduleError(f"schedules is {schedules!r:.60}; pass {{layer: Schedule(...)}}")
     results = None if tuning is None else results_for(Path(tuning), config)
-    source = one_share(source, config.cores, config.batch)
-    dump.write("optimised", source.__str__)
-    with progress.status("Compiling"):
-        program = lower(
-            source, config, overlap=overlap, fuse=fuse, schedules=schedules, tuning=results
-        )
-    program = replace(program, signature=_signature(source), warnings=tuple(losses))
-    return Model(program.placed_on(platform), time.perf_counter() - started, warned=losses)
+    options: dict[str, Any] = {
+        "overlap": overlap,
+        "fuse": fuse,
+        "schedules": schedules,
+        "tuning": results,
+    }
+    if isinstance(source, Graph):
+        source = one_share(source, config.cores, config.batch)
+        dump.write("optimised", source.__str__)
+        with progress.status("Compiling"):
+            programs = [replace(lower(source, config, **options), signature=_signature(source))]
+    else:
+        programs = lower_sizes(source, config, **options)
+    first, *others = (
+        replace(each, warnings=tuple(losses)).placed_on(platform, programs) for each in programs
+    )
+    return Model(first, time.perf_counter() - started, losses, others)
 
 
 def _signature(source: Graph) -> Signature | None:
@@ -213,21 +234,27 @@ def load(path: str | PathLike[str]) -> Model:
     # A host operator may be a plug-in's. All are imported, so that no bundle chooses an import.
     plugins.load_installed()
     try:
-        return Model(read_program(bundle.read_bytes(Path(path))), compile_seconds=0.0)
+        first, *others = read_programs(bundle.read_bytes(Path(path)))
+        return Model(first, compile_seconds=0.0, others=others)
     except bundle.BundleError as error:
         raise bundle.BundleError(f"{path}: {error}") from None
 
 
 def read_program(content: bytes) -> Program:
+    return read_programs(content)[0]
+
+
+def read_programs(content: bytes) -> list[Program]:
     """A bundle's host operators pass the same checks as a model's."""
-    program = bundle.decode(content)
-    for op in (step.op for step in program.steps if isinstance(step, HostStep)):
+    programs = bundle.decode_all(content)
+    steps = (step for program in programs for step in program.steps)
+    for op in (step.op for step in steps if isinstance(step, HostStep)):
         given = tuple(tensor for tensor in dict.fromkeys(op.inputs) if tensor.data is None)
         try:
             validate(Graph(given, op.outputs, (op,)))
         except (ModelError, *BAD_ATTRIBUTES) as error:
             raise bundle.malformed(f"operator {op.name!r:.80}: {error!s:.200}") from None
-    return program
+    return programs
 
 
 @checked()

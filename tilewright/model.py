@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from tilewright.config import Config
 from tilewright.errors import DeviceError
 from tilewright.ops.ir import Array, DType
-from tilewright.runtime import batches, bundle
+from tilewright.runtime import batches, bundle, sizes
 from tilewright.runtime.backend import Backend, Clock, DramTiming
 from tilewright.runtime.devices.opened import Device
 from tilewright.runtime.inputs import (
@@ -47,6 +47,8 @@ class TensorInfo:
     zero_point: int | None
     signature_name: str | None = None
     """What a TFLite model's signature calls it."""
+    axes: tuple[str | None, ...] | None = None
+    """For an input of a model with open axes: the name of each dimension that is one."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +97,15 @@ class Model:
     """
 
     def __init__(
-        self, program: Program, compile_seconds: float, warned: Sequence[str] = ()
+        self,
+        program: Program,
+        compile_seconds: float,
+        warned: Sequence[str] = (),
+        others: Sequence[Program] = (),
     ) -> None:
+        """With open axes, `program` has their largest sizes, and the `others` the rest."""
         self._program, self._compile_seconds = program, compile_seconds
+        self._programs = program, *others
         self._warned = list(warned)
         """The warnings about this model that were given so far, which its reports repeat."""
         self._convention: Convention = _Arrays()
@@ -112,8 +120,16 @@ class Model:
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        """In the order that `run` takes them."""
-        return tuple(map(_describe, input_ports(self._program)))
+        """In the order that `run` takes them. An open axis has its largest size."""
+        inputs, band = tuple(map(_describe, input_ports(self._program))), self._program.band
+        if not band:
+            return inputs
+        return tuple(replace(x, axes=band.named(frame)) for x, frame in zip(inputs, band.inputs))
+
+    @property
+    def axes(self) -> dict[str, tuple[int, ...]]:
+        """The sizes that each open axis may have."""
+        return sizes.open_axes(self._programs)
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
@@ -182,7 +198,7 @@ class Model:
     @checked()
     def save(self, path: str | PathLike[str]) -> None:
         """Write a bundle. An old file at `path` stays whole until the new one is."""
-        write_atomically(Path(path), bundle.encode(self._program))
+        write_atomically(Path(path), bundle.encode_all(self._programs))
 
     @checked()
     def reset(self) -> None:
@@ -236,7 +252,8 @@ class Model:
         ports = input_ports(self._program)
         values = zip(ports, map(self._convention.array, arrange(ports, given)), strict=True)
         arrays = [as_array(f"input {port.label}", value) for port, value in values]
-        check_inputs(ports, arrays, batches.stackable(self._program))
+        fit = sizes.fit(self._programs, arrays)
+        check_inputs(fit.ports, arrays, batches.stackable(fit.program))
         refuse_nans(ports, arrays)
         return arrays
 
@@ -266,17 +283,20 @@ class Model:
         self._warn()
         with self._lock:
             if device not in self._sessions:
-                self._sessions[device] = Session(self._program, device)
+                self._sessions[device] = Session(self._program, device, self._programs)
             return self._sessions[device]
 
     def _run_on(self, device: Backend, inputs: Sequence[Array]) -> Result:
         return self._infer(self._session(device), device, inputs)
 
     def _infer(self, session: Session, device: Backend, inputs: Sequence[Array]) -> Result:
-        outputs, rounds = session.run_batch(inputs)
+        fit = sizes.fit(self._programs, inputs)
+        outputs, rounds = session.run_batch(fit.padded(inputs), fit.program, fit.turns)
         where, warnings = (device.name, device.config), list(dict.fromkeys(self._warned))
-        report = partial(batches.report, self._program, rounds, *where, self._compile_seconds)
-        return Result(tuple(outputs), partial(_completed, report, warnings, device.clock))
+        report = partial(batches.report, fit.program, rounds, *where, self._compile_seconds)
+        return Result(
+            tuple(fit.cropped(outputs)), partial(_completed, report, warnings, device.clock)
+        )
 
 
 def _completed(report: Callable[[], Report], warnings: list[str], clock: Clock | None) -> Report:

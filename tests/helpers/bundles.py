@@ -161,7 +161,7 @@ def damaged(content):
         "extended": (content + b"\0", "altered"),
         "flipped": (flipped, "altered: its checksum is wrong"),
         "text mode": (content.replace(b"\r\n", b"\n"), "altered"),
-        "later": (content[:8] + struct.pack("<I", 2) + content[12:], "format version 2"),
+        "later": (content[:8] + struct.pack("<I", 3) + content[12:], "format version 3"),
         "foreign": (b"#!/bin/sh\n" * 9, "not a bundle"),
     }
 

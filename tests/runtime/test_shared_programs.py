@@ -12,6 +12,7 @@ from tilewright.config import PRESETS
 from tilewright.errors import DeviceError, ModelError
 from tilewright.jit.memory import ConstantPool
 from tilewright.ops.ir import Graph, Op, Quant, State, Tensor
+from tilewright.runtime import bundle
 from tilewright.runtime.session import Session
 
 TINY = PRESETS["tiny"]
@@ -87,6 +88,19 @@ def test_a_program_compiled_later_keeps_the_state_even_if_it_finds_no_room(histo
     for program in first, later, first, later:
         step(session, program, history)
     assert_same(session.state()[0][0], np.stack(history[-KEPT:]))
+
+
+def test_a_bundle_holds_them_all_and_more_can_join_them(history):
+    pool = ConstantPool(TINY, shared=True)
+    saved = bundle.encode_all([lower(graph(rows), TINY, pool=pool) for rows in (3, 1)])
+    programs = bundle.decode_all(saved)
+    assert bundle.encode_all(programs) == saved
+    session = Session(programs[0], Watched(TINY), programs)
+    pool = ConstantPool(TINY, shared=True, start=programs[-1].constants)
+    later = lower(graph(2), TINY, pool=pool)
+    assert len(later.constants) - len(programs[-1].constants) < WEIGHTS.nbytes
+    for program in *programs, later, *programs:
+        step(session, program, history)
 
 
 def test_strangers_are_refused(history):

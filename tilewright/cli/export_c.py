@@ -20,8 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    program = api.load(arguments.bundle)._program
-    if lacking := c.lacking(program):
+    programs = api.load(arguments.bundle)._programs
+    program = programs[0]
+    if lacking := c.lacking(*programs):
         raise bundle.BundleError(
             f"{arguments.bundle}: the C runtime lacks the host operator(s) {', '.join(lacking)}; "
             "run the bundle from Python, or cut the model before them"

@@ -1,6 +1,7 @@
 """List the operators of a model or a bundle, where each runs, and why if that is the host."""
 
 import argparse
+from collections.abc import Iterator, Sequence
 
 from tilewright.cli import loading, options, target
 from tilewright.cli.text import describe_dram, printable, short, table
@@ -9,7 +10,7 @@ from tilewright.frontend import is_float
 from tilewright.isa.registers import identity
 from tilewright.ops import Trait, has, plugins
 from tilewright.ops.ir import Graph, Op, Tensor
-from tilewright.runtime import c
+from tilewright.runtime import c, sizes
 from tilewright.runtime.bundle import is_bundle
 from tilewright.runtime.inputs import input_ports, output_ports
 from tilewright.runtime.program import Program
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if is_bundle(arguments.model):
-        lines = _bundle(loading.load_bundle(arguments)._program)
+        lines = _bundle(loading.load_bundle(arguments)._programs)
     else:
         config = target.chosen(arguments).config
         source = loading.read_graph(arguments)
@@ -44,7 +45,8 @@ def _interface(model: Graph | Program) -> list[str]:
     ]
 
 
-def _bundle(program: Program) -> list[str]:
+def _bundle(programs: Sequence[Program]) -> list[str]:
+    program = programs[0]
     config, usual = program.config, Config()
     changed = (f"{key} = {n}" for key, n in vars(config).items() if n != getattr(usual, key))
     preset = next((name for name, each in PRESETS.items() if each == config), None)
@@ -52,9 +54,10 @@ def _bundle(program: Program) -> list[str]:
         [str(index), short(layer.name), "+".join(layer.ops), layer.where, f"{layer.macs:,}"]
         for index, layer in enumerate(program.layers)
     )
-    lacking = c.lacking(program)
+    lacking = c.lacking(*programs)
     return [
         *_interface(program),
+        *_axes(programs),
         "",
         *table(("#", "layer", "operators", "runs on", "MACs"), rows, left=4).split("\n"),
         "",
@@ -68,6 +71,12 @@ def _bundle(program: Program) -> list[str]:
         if lacking
         else "Runs from Python, C and Java",
     ]
+
+
+def _axes(programs: Sequence[Program]) -> Iterator[str]:
+    for name, every in sizes.open_axes(programs).items():
+        stored = sorted({each.band.stored[name] for each in programs if each.band})
+        yield f"axis    {name}: {sizes.describe(every)}; stored: {', '.join(map(str, stored))}"
 
 
 def _board(platform: Platform | None) -> list[str]:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,9 @@ from tilewright.cli.output import OutputLost
 from tilewright.cli.text import short, table
 from tilewright.config import Config
 from tilewright.errors import InputError, ModelError
-from tilewright.frontend import check_signal, judged, read
+from tilewright.frontend import check_signal, judged, open_file, read
+from tilewright.frontend.axes.ladder import Judge
+from tilewright.frontend.axes.source import OpenModel
 from tilewright.frontend.data.given import unpacked
 from tilewright.frontend.data.pictures import is_image
 from tilewright.model import Model
@@ -45,8 +48,16 @@ _COMPILER_FLAGS = (
 
 def read_graph(arguments: argparse.Namespace) -> Graph:
     """The model as it is in its file, with its open axes as `--input-shape` sizes them."""
+    return open_model(arguments).top
+
+
+def open_model(arguments: argparse.Namespace) -> OpenModel:
     refuse_bundle(arguments.model)
-    return read(arguments.model, input_shapes=arguments.input_shape, cut=options.cut(arguments))
+    axes = getattr(arguments, "axis", None) or []
+    if len(dict(axes)) < len(axes):
+        raise InputError("--axis names one axis twice; give each once")
+    file = open_file(arguments.model, options.cut(arguments))
+    return OpenModel(file, dict(axes), arguments.input_shape)
 
 
 def load_bundle(arguments: argparse.Namespace) -> Model:
@@ -125,21 +136,25 @@ class Prepared:
     graph: Graph
     judgement: "Judgement | None"
     losses: list[str]
+    judge: Judge | None = None
+    """If it was quantised here, this quantises it at other sizes."""
 
 
-def prepared(source: Graph, arguments: argparse.Namespace) -> Prepared:
+def prepared(model: Graph | OpenModel, arguments: argparse.Namespace) -> Prepared:
     """For a float model, this prints each layer's error, and warns of each lost output."""
+    source = model if isinstance(model, Graph) else model.top
     calibration = read_samples(arguments.calibration, source, arguments.pixels)
     path = str(arguments.model)
     # Only the quantiser needs the config, which may cost a call to a server.
     config = options.compile_target(arguments).config if calibration else Config()
-    graph, judgement = judged(
-        source,
-        calibration,
-        path,
-        weight_bits=config.weight_bits,
-        precision=options.precision(arguments, config),
-    )
+    bits, precision = config.weight_bits, options.precision(arguments, config)
+    if isinstance(model, Graph):
+        judge = partial(
+            judged, calibration=calibration, path=path, weight_bits=bits, precision=precision
+        )
+    else:
+        judge = partial(model.judged, calibration, bits, precision)
+    graph, judgement = judge(source)
     if judgement:
         rows = (
             [
@@ -158,7 +173,8 @@ def prepared(source: Graph, arguments: argparse.Namespace) -> Prepared:
         print(judgement.summary, end="\n\n")
         with suppress(OutputLost):  # It is reported at the end, once the files are written.
             sys.stdout.flush()
-    return Prepared(graph, judgement, check_signal(judgement, arguments.min_snr, path))
+    losses = check_signal(judgement, arguments.min_snr, path)
+    return Prepared(graph, judgement, losses, judge if judgement else None)
 
 
 def quantised(source: Graph, arguments: argparse.Namespace) -> Graph:

@@ -63,7 +63,8 @@ def add_model(parser: argparse.ArgumentParser, or_bundle: bool = False) -> None:
         action="append",
         type=_shape,
         metavar="N,H,W,C",
-        help="sizes the axes that the model leaves open (default: 1); once for each input",
+        help="sizes the axes that the model leaves open (default: 1), or names them for "
+        "--axis; once for each input",
     )
 
 
@@ -165,9 +166,9 @@ def precision(arguments: argparse.Namespace, config: Config) -> Precision:
     return Precision(bool(config.vector_lanes), arguments.target_snr, layers)
 
 
-def _shape(text: str) -> tuple[int, ...]:
+def _shape(text: str) -> tuple[int | str, ...]:
     try:
-        return tuple(map(int, text.split(",")))
+        return tuple(dim if dim.isidentifier() else int(dim) for dim in text.split(","))
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape like 1,224,224,3") from None
 

@@ -121,6 +121,9 @@ class _Rewriter:
     # A softmax, with the masks that are added to its logits or that replace some.
 
     def _softmax(self, op: Op, like: Tensor | None, by_peak: bool = False) -> Tensor | None:
+        padding = None
+        if (writer := self._writers.get(op.inputs[0])) and writer.kind == "HIDE":
+            op, padding = replace(op, inputs=writer.inputs[:1]), writer.inputs[1]
         steps = maskings(op, self._writers)
         x = self._stored(op, steps[-1].logits if steps else op.inputs[0])
         if x is None or any(step.condition and not _hides(step.term) for step in steps):
@@ -131,9 +134,20 @@ class _Rewriter:
                 masks.append(mask)
             beta *= step.factor
         inputs = [x, self._mask(op, masks)] if masks else [x]
+        if padding:
+            inputs[1:] = [self._with_padding(op, padding, *inputs[1:])]
         like = replace(like or _wide(1), shape=x.shape)
         made = self._emit(op, "FIXED_SOFTMAX", inputs, like, beta=beta, by_peak=by_peak)
         return self._reshaped(op, made, op.output.shape)
+
+    def _with_padding(self, op: Op, padding: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The padding of an open axis lies even below a row that the model's own mask hides."""
+        row = replace(padding, shape=padding.shape[-1:], quant=Quant((MASK_STEP,), (0,)))
+        padding = self._emit(_masking(op), "RESHAPE", [padding], row)
+        if mask is None:
+            return padding
+        like = replace(mask, shape=np.broadcast_shapes(mask.shape, row.shape))
+        return self._emit(_masking(op), "HIDE", [mask, padding], like)
 
     def _term(self, step: Masking, beta: float) -> Tensor | None:
         """What it as good as adds to the logits, if anything."""

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.errors import InputError, ModelError
 from tilewright.frontend.cut import WHOLE, Cut
 from tilewright.frontend.formats import InMemory, detect
+from tilewright.frontend.opened import Opened
 from tilewright.frontend.passes import optimise
 from tilewright.frontend.precision import NEAR_DB, Precision
 from tilewright.ops import Trait, has
@@ -33,18 +34,28 @@ def read(
 
     Axes that the model leaves open have size 1, unless `input_shapes` gives them.
     """
+    return open_file(path, cut).graph(input_shapes)
+
+
+def open_file(path: str | PathLike[str] | InMemory, cut: Cut = WHOLE) -> Opened:
+    """What `read` imports from, for any shapes."""
     path = path if isinstance(path, InMemory) else Path(path)
     with blaming(str(path)):
         if isinstance(path, Path) and detect(path) == "tflite":
-            from tilewright.frontend.tflite import import_tflite
+            from tilewright.frontend.tflite import open_tflite
 
-            graph = import_tflite(path, input_shapes, cut)
+            file = open_tflite(path, cut)
         else:
-            from tilewright.frontend.onnx import import_onnx
+            from tilewright.frontend.onnx import open_onnx
 
-            graph = import_onnx(path, input_shapes, cut)
-        validate(graph)
-    return graph
+            file = open_onnx(path, cut)
+
+    def graph(shapes: InputShapes | None) -> Graph:
+        with blaming(str(path)):
+            validate(found := file.graph(shapes))
+        return found
+
+    return Opened(file.inputs, graph, str(path))
 
 
 def is_float(graph: Graph) -> bool:

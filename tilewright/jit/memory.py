@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tilewright.config import Config
 from tilewright.errors import StreamError
@@ -15,6 +15,7 @@ from tilewright.isa.formats import Segment
 
 _HEAD_BYTES = 64
 _CANDIDATES = 8
+_LEAST_SOUGHT = 1024
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class ConstantPool:
     take only the first rows of a table. So it also finds a content inside what it holds.
     """
 
-    def __init__(self, config: Config, shared: bool = False) -> None:
+    def __init__(self, config: Config, shared: bool = False, start: ArrayLike = ()) -> None:
+        """`start` has the constants of earlier programs, as their bundle gives them."""
         self._bus_bytes = config.bus_bytes
         self._share_bytes = port_share(config) * config.bus_bytes
         self._shared = shared
@@ -45,7 +47,8 @@ class ConstantPool:
         """Where the latest contents that start with these bytes are."""
         self._next = 0
         """The end of the last block that was asked for. A layer's slabs follow each other."""
-        self._buffer, self._size = np.zeros(0, np.uint8), 0
+        self._stock = np.asarray(start, np.uint8).tobytes()
+        self._buffer, self._size = np.frombuffer(self._stock, np.uint8), len(self._stock)
 
     @property
     def data(self) -> NDArray[np.uint8]:
@@ -77,6 +80,11 @@ class ConstantPool:
         for start in (self._next, *self._heads.get(content[:_HEAD_BYTES], ())):
             there = self.data[start : start + len(content)]
             if not start % alignment and there.tobytes() == content:
+                return start
+        # The stock has no index. But layers come in their old order, so the search is short.
+        for first in (self._next, 0) if len(content) >= _LEAST_SOUGHT else ():
+            start = self._stock.find(content, first)
+            if start >= 0 and not start % max(alignment, self._bus_bytes):
                 return start
         return None
 

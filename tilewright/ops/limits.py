@@ -26,3 +26,8 @@ FACTOR = 2**30
 """The ratio between an operator's accumulator scale and its output scale."""
 WIDE_FACTOR = 2**14
 """The same for sums of 64 bits, whose multiplier of 15 bits is only shifted to the right."""
+OPEN_AXES = 4
+AXIS_SIZES = 4096
+"""Of one open axis. The compiler imports the model at each."""
+STORED_SIZES = 64
+"""The programs of one model with open axes."""

@@ -32,6 +32,8 @@ def stackable(program: Program) -> bool:
 
     For several cores, the compiler may have cut the model's own batch down to one core's share.
     """
+    if program.band and any(f.spans and f.spans[0].axis is not None for f in program.band.inputs):
+        return False
     maybe_cut = program.config.cores > 1 and batch_of((*program.inputs, *program.outputs))
     return batch_of(program.inputs) == 1 or bool(program.inputs and maybe_cut)
 

@@ -1,9 +1,10 @@
 """A compiled model: streams, constants, host steps, and where every tensor they share lies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.config import Config
+from tilewright.ops.band import Band
 from tilewright.ops.ir import Op, Signature, State, Tensor
 from tilewright.ops.plugins import origins
 from tilewright.runtime.backend import Bytes
@@ -83,6 +84,10 @@ class Program:
     """The board that it was compiled for."""
     bank_bytes: int = 0
     """The size of each of the two banks that hold its state in turns. See `compiler/banks.py`."""
+    band: Band | None = None
+    """The sizes that it serves, if the model has open axes."""
+    packed: bool = False
+    """Whether a bundle keeps it compressed, so that only Python runs it."""
 
     @property
     def target(self) -> Target:
@@ -124,9 +129,10 @@ class Program:
         }
         return replace(self, steps=steps, placements={**self.placements, **placements})
 
-    def placed_on(self, platform: Platform | None) -> "Program":
-        """Refused if the board has no room for it."""
-        Target(self.config, platform).require_room(len(self.constants), self.data_bytes)
+    def placed_on(self, platform: Platform | None, others: Sequence["Program"] = ()) -> "Program":
+        """Refused if the board has no room for it, in a session with the `others`."""
+        needs = [(len(each.constants), each.data_bytes) for each in (self, *others)]
+        Target(self.config, platform).require_room(*map(max, zip(*needs)))
         return replace(self, platform=platform)
 
     def code(self, stream: Stream) -> bytes:

@@ -79,6 +79,8 @@ class Report:
     clock_mhz: float | None = None
     milliseconds: float | None = None
     """`cycles` at that clock, so without the host. A simulator with no board has neither."""
+    stored_sizes: dict[str, int] | None = None
+    """What the inputs' open axes were padded to. The other figures are of those sizes."""
 
     def at(self, clock: Clock | None) -> "Report":
         if clock is None:
@@ -175,6 +177,7 @@ def make_report(
         },
         warnings=list(program.warnings),
         streams=len(program.streams),
+        stored_sizes=program.band.stored if program.band else None,
     )
 
 

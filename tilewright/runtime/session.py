@@ -18,6 +18,7 @@ from tilewright.isa.formats import Fault
 from tilewright.isa.layout import decode
 from tilewright.isa.registers import identity
 from tilewright.ops import evaluate
+from tilewright.ops.band import Turns
 from tilewright.ops.ir import Array, State, Tensor
 from tilewright.runtime import batches
 from tilewright.runtime.backend import Backend, Bytes, DeviceFault, Memory, Profile, Windows
@@ -43,7 +44,8 @@ class Session:
     the same states. One that needs more memory than any before makes the session load afresh.
     """
 
-    def __init__(self, program: Program, device: Backend) -> None:
+    def __init__(self, program: Program, device: Backend, others: Sequence[Program] = ()) -> None:
+        """It loads enough for the `others` too."""
         check_hardware(program.config, device.config, "the model was compiled", "the device has")
         self._device, self._cores = device, device.config.cores
         self._first = self._chosen = self._program = program
@@ -52,7 +54,8 @@ class Session:
         """Whether `_program` is the mirror of `_chosen`. Each run that leaves state turns it."""
         self._checked = WeakSet([program])
         self._loaded: Memory | None = None
-        self._load(program.constants, program.data_bytes)
+        constants = max((each.constants for each in (program, *others)), key=len)
+        self._load(constants, max(each.data_bytes for each in (program, *others)))
         self._lock = threading.Lock()
         # Its thread starts with the first `submit`.
         self._queue = ThreadPoolExecutor(1, "tilewright")
@@ -101,17 +104,21 @@ class Session:
         return outputs, [profile for each in rounds for profile in each.profiles]
 
     def run_batch(
-        self, inputs: Sequence[Array], program: Program | None = None
+        self, inputs: Sequence[Array], program: Program | None = None, turns: Turns | None = None
     ) -> tuple[list[Array], list[Round]]:
-        """The inputs may hold several of the model's batches, which the cores take in rounds."""
+        """The inputs may hold several of the model's batches, which the cores take in rounds.
+
+        They have the program's own shapes. `turns` says how much of them counts, if not all.
+        """
         program = program or self._first
+        masks = program.band.feed(turns) if program.band else []
         count = check_inputs(input_ports(program), inputs, batches.stackable(program))
         with self._lock:
             self._require_open()
             self._choose(program)
             states = [state.tensor for state in program.states]
             feeds = [
-                [*zip(program.inputs, values), *((states[n], value) for n, value in old.items())]
+                [*zip(program.inputs, values), *masks, *((states[n], x) for n, x in old.items())]
                 for values, old in zip(batches.split(inputs, count), self._states_for(count))
             ]
             staying = _homes(program) if count <= self._cores else {}

@@ -14,7 +14,7 @@ from tilewright.cli.profile.perfetto import perfetto_trace
 from tilewright.cli.profile.timeline import timeline
 from tilewright.cli.run import add_compiler_flags, prepare
 from tilewright.cli.text import duration, printable
-from tilewright.runtime import batches
+from tilewright.runtime import batches, sizes
 from tilewright.runtime.report import make_report
 from tilewright.runtime.session import Session
 from tilewright.support.files import write_atomically
@@ -37,10 +37,12 @@ def execute(arguments: argparse.Namespace) -> int:
     program, seconds = model._program, time.perf_counter() - started
     # No cycle depends on a value, so zeros will do, and so will the first inference of a batch.
     given = given or [np.zeros(each.shape, each.dtype) for each in program.inputs]
+    fit = sizes.fit(model._programs, given)
+    program, given = fit.program, list(fit.padded(given))
     inputs = batches.split(given, batches.count(program.inputs, given) if given else 1)[0]
     with options.device(arguments, program.target) as device:
         with closing(Session(program, device)) as session:
-            _, (cost,) = session.run_batch(inputs)
+            _, (cost,) = session.run_batch(inputs, turns=fit.turns)
     spans = timeline(program, cost.profiles)
     report = make_report(program, cost.profiles, device.name, seconds).at(device.clock)
     report = replace(report, host_seconds=cost.host_seconds)

@@ -58,6 +58,11 @@ def causal_mask(op: Op, scope: Scope) -> None:
     )
 
 
+@lowers_to_vector("HIDE", when=lambda op: op.output.dtype == _WORD)
+def hide(op: Op, scope: Scope) -> None:
+    rowwise(op, scope, Value.minimum)
+
+
 @lowers_to_vector("FIXED_NORM", unless=[_too_wide])
 def norm(op: Op, scope: Scope) -> None:
     x, count = op.inputs[0], len(op.attrs["axes"])

@@ -11,9 +11,10 @@ from tilewright.frontend.cut import WHOLE, Cut
 from tilewright.frontend.formats import Source
 from tilewright.frontend.onnx.convert import convert
 from tilewright.frontend.onnx.flatten import fold_flattens
-from tilewright.frontend.onnx.inputs import settle
+from tilewright.frontend.onnx.inputs import needed_ports, settle
 from tilewright.frontend.onnx.reader import read_model
 from tilewright.frontend.onnx.vanishing import drop_vanishing_terms
+from tilewright.frontend.opened import Declared, Opened
 from tilewright.frontend.passes.spellings import respell
 from tilewright.frontend.quantise.fold import fold
 from tilewright.frontend.quantise.formats import assign_formats
@@ -26,12 +27,18 @@ from tilewright.ops.numerics import quantise_to_even
 discover(f"{__name__}.ops")
 
 
-def import_onnx(path: Source, input_shapes: InputShapes | None = None, cut: Cut = WHOLE) -> Graph:
-    """The model's graph, whose inputs and outputs keep their names, order and layout."""
+def open_onnx(path: Source, cut: Cut = WHOLE) -> Opened:
+    """The graph's inputs and outputs keep their names, order and layout."""
     plugins.load_installed()
-    model, shapes, _ = settle(read_model(path, cut), input_shapes, cut)
-    graph = fold(respell(drop_vanishing_terms(convert(model, shapes)[0])))
-    return fold_flattens(to_integer(graph, assign_formats(graph)))
+    file = read_model(path, cut)
+
+    def graph(input_shapes: InputShapes | None) -> Graph:
+        model, shapes, _ = settle(file, input_shapes, cut)
+        found = fold(respell(drop_vanishing_terms(convert(model, shapes)[0])))
+        return fold_flattens(to_integer(found, assign_formats(found)))
+
+    free = (port for port in needed_ports(file, cut) if port.name not in cut.constants)
+    return Opened([Declared(port.name, port.shape) for port in free], graph)
 
 
 def as_graph_tensors(

@@ -21,7 +21,7 @@ def settle(
     `given` is for those that are left. One number fills the shape that the others imply.
     """
     cut.check_constants([port.name for port in model.inputs])
-    ports = [port for port in model.inputs if not cut.outputs or port.name in model.body.captures]
+    ports = needed_ports(model, cut)
     free = [port for port in ports if port.name not in cut.constants]
     if not free:
         raise InputError("--constant and --outputs leave the model no input")
@@ -34,6 +34,10 @@ def settle(
     constants = {name: each.astype(working_type(each.dtype)) for name, each in fixed.items()}
     body = replace(model.body, constants={**model.body.constants, **constants})
     return replace(model, body=body, inputs=tuple(free)), [shapes[port] for port in free], fixed
+
+
+def needed_ports(model: Model, cut: Cut) -> list[Port]:
+    return [port for port in model.inputs if not cut.outputs or port.name in model.body.captures]
 
 
 def _fix_shapes(ports: Sequence[Port], shapes: Mapping[str, Shape]) -> list[Shape]:

@@ -101,5 +101,9 @@ class ModuleConvention:
         likes = trees.tensors(self._result).values()
         for index, (like, join) in enumerate(zip(likes, self._joins or ())):
             if join != Join(0):  # Which is how the runtime joins them.
-                values[index] = join(values[index].reshape(-1, *like.shape).unbind())
+                value = values[index]
+                if value.ndim > like.ndim:
+                    values[index] = join(value.unbind())
+                else:  # An open first axis is at most as long as it is in `like`.
+                    values[index] = join(value.split(len(like)) if like.ndim else [value])
         return trees.filled(self._result, (v.to(like.dtype) for v, like in zip(values, likes)))

@@ -19,12 +19,13 @@ from tilewright.frontend.data.given import Given, unpacked
 from tilewright.frontend.data.pixels import Scaling
 from tilewright.frontend.formats import InMemory
 from tilewright.frontend.pytorch import samples, trees
+from tilewright.frontend.pytorch.axes import Axes
 from tilewright.frontend.pytorch.calls import Call, Forward
 from tilewright.frontend.pytorch.convention import ModuleConvention, is_near
 from tilewright.frontend.pytorch.export import WRAPPED, attempting, to_onnx
 from tilewright.frontend.pytorch.trees import Tensors
 from tilewright.frontend.quantise.samples import Tracer
-from tilewright.ops.ir import Array, Graph, InputShapes, Tensor
+from tilewright.ops.ir import Array, Graph, NamedShapes, Tensor
 from tilewright.ops.validate import blaming
 from tilewright.support import progress
 
@@ -65,7 +66,8 @@ def capture(
     model: Any,
     calibration: Any,
     scaling: Scaling | None,
-    input_shapes: InputShapes | None,
+    input_shapes: NamedShapes | None,
+    axes: Mapping[str, Sequence[int]],
     cut: Cut,
 ) -> Captured:
     """`model` is a module or an exported program, and is left as it was."""
@@ -76,20 +78,24 @@ def capture(
             f"to export and quantise {name}, pass calibration=: a tensor of sample inputs, "
             "a DataLoader, or a dict of named inputs"
         )
-    shapes = [*(input_shapes.values() if isinstance(input_shapes, Mapping) else input_shapes or ())]
+    shapes = (opened := Axes(axes, input_shapes)).largest
     if isinstance(calibration, str | PathLike):
         calibration = _from_file(Path(calibration), scaling, shapes)
     rows = next((int(shape[0]) for shape in shapes if len(shape)), rows or 1)
     with blaming(name), _evaluating(module):
         _check_weights(module)
         forward = Forward(module.forward)
-        data = samples.read(calibration, forward, partial(_run, module), max(rows, 1))
+        data = samples.read(
+            calibration, forward, partial(_run, module), max(rows, 1), opened.fitted
+        )
         outputs = list(trees.tensors(data.result))
         if not outputs:
             raise ModelError("it returns no tensor, alone or in a tuple, list, dict or dataclass")
         with attempting("export it", _STATIC), redirect_stderr(io.StringIO()):
             example = tuple(_suited(module, data.example))
-            program = torch.export.export(_Flat(module, data.call), example)
+            program = torch.export.export(
+                _Flat(module, data.call), example, dynamic_shapes=opened.dynamic(data.example)
+            )
         content = to_onnx(program, list(data.example), outputs)
     result = None if cut.outputs else trees.mapped(_returnable, data.result)
     convention = ModuleConvention(

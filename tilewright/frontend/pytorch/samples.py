@@ -47,8 +47,10 @@ class _Failure(Exception):
     """The module does not run on the data when it is read in this way."""
 
 
-def read(given: Any, forward: Forward, run: Run, rows: int) -> Calibration:
-    """`rows` is the number of samples that one inference takes."""
+def read(
+    given: Any, forward: Forward, run: Run, rows: int, fit: Callable[[Tensors], Tensors]
+) -> Calibration:
+    """`rows` is the number of samples that one inference takes. `fit` sizes the open axes."""
     is_series = _is_series(given, forward)
     batches, has_more = _collect(given) if is_series else ([given], False)
     if not batches or not trees.tensors(batches[0]):
@@ -58,7 +60,7 @@ def read(given: Any, forward: Forward, run: Run, rows: int) -> Calibration:
     for recut in _as_given, _unbound, _with_batch_axis:
         for reading in forward.readings(batches[0], labelled=is_series):
             call = reading(batches[0])
-            trial = _Trial(call, run, recut(_inputs(batches, reading)))
+            trial = _Trial(call, run, map(fit, recut(_inputs(batches, reading))))
             try:
                 settled = trial.settle(rows)
             except _Failure as failure:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewright.errors import ModelError
 from tilewright.frontend.cut import WHOLE, Cut, suggestion
+from tilewright.frontend.opened import Declared
 from tilewright.frontend.tflite.builder import Builder
 from tilewright.frontend.tflite.custom import convert_custom
 from tilewright.frontend.tflite.cut import cut_down, step_of
@@ -90,6 +91,17 @@ class Importer:
         self.main_names = tuple(names[index] for index in range(len(names)))
         self.main = cut_down(main, self.main_names, cut)
         self._subgraphs = self.main, *subgraphs[1:]
+
+    def declared(self) -> list[Declared]:
+        main, signature = self.main, signature_of(self.main, self.main_names)
+        return [
+            Declared(
+                self.main_names[index],
+                tuple("" if size < 0 else size for size in main.tensors[index].signature),
+                signature.inputs[position] if signature else None,
+            )
+            for position, index in enumerate(main.inputs)
+        ]
 
     def graph(self, input_shapes: InputShapes | None) -> Graph:
         self._refuse_unsupported()

@@ -1,13 +1,22 @@
-"""A program as one file. `docs/bundle-format.md` describes it, and `format.py` defines it."""
+"""Programs as one file. `docs/bundle-format.md` describes it, and `format.py` defines it."""
 
 from pathlib import Path
 
 from tilewright.runtime.bundle.blobs import malformed
 from tilewright.runtime.bundle.format import MAGIC, MAX_FILE_BYTES, BundleError
-from tilewright.runtime.bundle.reader import decode
-from tilewright.runtime.bundle.writer import encode
+from tilewright.runtime.bundle.reader import decode, decode_all
+from tilewright.runtime.bundle.writer import encode, encode_all
 
-__all__ = ["BundleError", "decode", "encode", "is_bundle", "malformed", "read_bytes"]
+__all__ = [
+    "BundleError",
+    "decode",
+    "decode_all",
+    "encode",
+    "encode_all",
+    "is_bundle",
+    "malformed",
+    "read_bytes",
+]
 
 SUFFIX = ".twb"
 

@@ -1,30 +1,27 @@
-"""The container: a bundle's header, and bounds-checked access to what it refers to."""
+"""The container: a bundle's header, and writing and reading the blobs that it refers to."""
 
 import json
 import struct
 import zlib
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from tilewright.runtime.bundle.format import (
-    BANKS_VERSION,
     CHECKED_FROM,
+    FAMILY_VERSION,
     HEADER,
     MAGIC,
+    MAX_FILE_BYTES,
     MAX_JSON_BYTES,
     MAX_RECORDS,
-    ROOT_BANKS,
-    ROOT_WARNINGS,
     VERSION,
-    BanksRecord,
     BundleError,
     Header,
-    Root,
-    StateRecord,
-    StepRecord,
-    TensorRecord,
 )
 
-_R = TypeVar("_R", Root, TensorRecord, StateRecord, StepRecord)
+_R = TypeVar("_R", bound=NamedTuple)
 _AGAIN = "copy or compile it again"
 
 
@@ -37,6 +34,40 @@ def require(condition: object, problem: str) -> None:
         raise malformed(problem)
 
 
+class Draft:
+    """A file that is being written. Each method adds a blob, and returns its reference."""
+
+    def __init__(self) -> None:
+        self._file = bytearray(HEADER.size)
+
+    def json(self, value: object) -> int:
+        text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=np.generic.item)
+        return self.blob(text.encode())
+
+    def text(self, text: str) -> int:
+        return self.blob(text.encode(errors="replace") + b"\0")
+
+    def words(self, words: Iterable[int]) -> int:
+        return self.blob(np.array(list(words), "<u4").tobytes())
+
+    def blob(self, content: bytes) -> int:
+        if not content:
+            return 0
+        reference, padding = len(self._file), bytes(-len(content) % 4)
+        if reference + 4 + len(content) + len(padding) > MAX_FILE_BYTES:
+            raise BundleError("a bundle holds at most 2 GiB; use a smaller model")
+        for part in len(content).to_bytes(4, "little"), content, padding:
+            self._file += part
+        return reference
+
+    def finish(self, version: int, root: int) -> bytes:
+        header = Header(version, 0, len(self._file), root)
+        HEADER.pack_into(self._file, 0, MAGIC, *header)
+        checksum = zlib.crc32(memoryview(self._file)[CHECKED_FROM:])
+        HEADER.pack_into(self._file, 0, MAGIC, *header._replace(checksum=checksum))
+        return bytes(self._file)
+
+
 class Blobs:
     """A file whose header and checksum are right."""
 
@@ -44,16 +75,7 @@ class Blobs:
         self._file = memoryview(content)
         # No blob is referred to twice, so a small file cannot describe a large program.
         self._unread = len(content)
-        words = self._record_words(_header(content).root, ROOT_WARNINGS)
-        self.root = Root(*words[:ROOT_WARNINGS])
-        self.warnings, self._banks = (*words, 0, 0)[ROOT_WARNINGS : ROOT_BANKS + 1]
-
-    def banks(self) -> BanksRecord | None:
-        words = self.words(self._banks)
-        if words[:1] != (BANKS_VERSION,):
-            return None
-        require(len(words) >= len(BanksRecord._fields), "the record of its banks is too short")
-        return BanksRecord(*words[: len(BanksRecord._fields)])
+        self.header = _header(content)
 
     def blob(self, reference: int) -> memoryview:
         if not reference:
@@ -73,9 +95,9 @@ class Blobs:
 
     def record(self, kind: type[_R], reference: int) -> _R:
         count = len(kind._fields)
-        return kind(*self._record_words(reference, count)[:count])
+        return kind._make(self.record_words(reference, count)[:count])
 
-    def _record_words(self, reference: int, least: int) -> tuple[int, ...]:
+    def record_words(self, reference: int, least: int) -> tuple[int, ...]:
         words = self.words(reference)
         require(len(words) >= least, f"the record at offset {reference} is too short")
         return words
@@ -117,10 +139,10 @@ def _header(content: bytes) -> Header:
     if len(content) < HEADER.size:
         raise BundleError(f"the bundle is truncated: it has {len(content)} bytes; {_AGAIN}")
     header = Header(*HEADER.unpack_from(content)[1:])
-    if header.version != VERSION:
+    if header.version not in (VERSION, FAMILY_VERSION):
         raise BundleError(
-            f"the bundle has format version {header.version}, and this release reads version "
-            f"{VERSION}; upgrade tilewright, or compile the model with this release"
+            f"the bundle has format version {header.version}, and this release reads up to version "
+            f"{FAMILY_VERSION}; upgrade tilewright, or compile the model with this release"
         )
     if len(content) != header.file_bytes:
         cause = "is truncated" if len(content) < header.file_bytes else "was altered"

@@ -16,6 +16,9 @@ from tilewright.errors import TilewrightError
 MAGIC = b"\x89TWB\r\n\x1a\n"
 """As in PNG, a transfer in text mode changes it."""
 VERSION = 1
+"""Of a bundle with one program and no open axes, whose header refers to a `Root`."""
+FAMILY_VERSION = 2
+"""Of any other. Its header refers to a `FamilyRecord`."""
 
 HEADER = struct.Struct("<8s4I")
 """The magic, then the words of `Header`."""
@@ -29,6 +32,10 @@ MAX_ELEMENTS = 1 << 28
 MAX_RECORDS = 1 << 20
 """In one list."""
 MAX_JSON_BYTES = 1 << 26
+MAX_PROGRAMS = 256
+MAX_SPANS = 2 * MAX_RANK
+"""In one frame."""
+MAX_UNPACKED_BYTES = 1 << 28
 
 TYPES = tuple(
     np.dtype(name)
@@ -92,8 +99,38 @@ ROOT_WARNINGS = len(Root._fields)
 """The word after those. Only a bundle with warnings or banks has it."""
 ROOT_BANKS = ROOT_WARNINGS + 1
 """The next word refers to a `BanksRecord`, if the state can stay on the device."""
+ROOT_BAND = ROOT_BANKS + 1
+"""In a family, the next refers to a `BandRecord`, if the model has open axes."""
 BANKS_VERSION = 1
 """A reader ignores a record of another version, and carries the state through the host."""
+
+
+class FamilyRecord(NamedTuple):
+    constants: int
+    programs: int
+    packed: int
+
+
+class BandRecord(NamedTuple):
+    names: int
+    sizes: int
+    inputs: int
+    outputs: int
+    masks: int
+
+
+class SpanRecord(NamedTuple):
+    dim: int
+    room: int
+    axis: int
+    starts: int
+    counts: int
+
+
+class MaskRecord(NamedTuple):
+    tensor: int
+    frame: int
+    values: int
 
 
 class BanksRecord(NamedTuple):

@@ -1,6 +1,8 @@
 """From a bundle's bytes to a program that stays inside its segments, whatever the bytes were."""
 
+import lzma
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,15 +13,27 @@ from tilewright.isa.formats import OPCODE_BITS
 from tilewright.isa.layout import layout
 from tilewright.ops import OPERATORS
 from tilewright.ops.ir import Array, Op, Quant, State, Tensor
+from tilewright.runtime.backend import Bytes
+from tilewright.runtime.bundle.bands import read_band
 from tilewright.runtime.bundle.blobs import Blobs, malformed, require
 from tilewright.runtime.bundle.format import (
+    BANKS_VERSION,
     MAX_DATA_BYTES,
     MAX_ELEMENTS,
+    MAX_PROGRAMS,
     MAX_RANK,
+    MAX_UNPACKED_BYTES,
     QUANT_PAIR,
+    ROOT_BAND,
+    ROOT_BANKS,
+    ROOT_WARNINGS,
     TYPES,
+    VERSION,
+    BanksRecord,
     BundleError,
+    FamilyRecord,
     Place,
+    Root,
     Routine,
     StateRecord,
     StepRecord,
@@ -38,22 +52,76 @@ from tilewright.support.dump import printable
 
 
 def decode(content: bytes) -> Program:
-    """The program's constants are a view of `content`."""
-    return _Reader(Blobs(content)).program()
+    """The first program, which has the largest sizes if axes are open."""
+    return decode_all(content)[0]
+
+
+def decode_all(content: bytes) -> list[Program]:
+    """Unless some are packed, the programs' constants are a view of `content`."""
+    blobs = Blobs(content)
+    if blobs.header.version == VERSION:
+        return [_Reader(blobs, blobs.header.root).program()]
+    head, roots, packed = _family(blobs)
+    others = []
+    if packed:
+        inner = Blobs(_unpacked(packed))
+        tail, more, _ = _family(inner)
+        whole = np.concatenate([head, tail])
+        head = whole[: len(head)]
+        others = [replace(_Reader(inner, each, whole).program(), packed=True) for each in more]
+    programs = [*(_Reader(blobs, each, head).program() for each in roots), *others]
+    if any(program.band for program in programs):
+        require(len(set(map(_interface, programs))) == 1, "its programs have different ports")
+    return programs
+
+
+def _family(blobs: Blobs) -> tuple[Bytes, tuple[int, ...], memoryview]:
+    record = blobs.record(FamilyRecord, blobs.header.root)
+    roots = blobs.words(record.programs)
+    require(0 < len(roots) <= MAX_PROGRAMS, f"it has {len(roots)} programs")
+    return np.frombuffer(blobs.blob(record.constants), np.uint8), roots, blobs.blob(record.packed)
+
+
+def _unpacked(packed: memoryview) -> bytes:
+    unpacker = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=MAX_UNPACKED_BYTES)
+    with suppress(lzma.LZMAError):
+        content = unpacker.decompress(packed, MAX_UNPACKED_BYTES)
+        if unpacker.eof:
+            return content
+    raise malformed("its packed programs do not unpack")
+
+
+def _interface(program: Program) -> object:
+    """What the programs for all sizes have in common."""
+    band = program.band
+    axes = band and (band.names, *(tuple(s.axis for s in frame.spans) for frame in band.inputs))
+    return axes, len(program.outputs)
 
 
 class _Reader:
-    def __init__(self, blobs: Blobs) -> None:
-        self._blobs, self._root = blobs, blobs.root
-        self._notes = blobs.mapping(blobs.root.notes)
-        self._config = read_config(self._notes.get("config"), blobs.root.identity)
+    def __init__(self, blobs: Blobs, reference: int, shared: Bytes | None = None) -> None:
+        """`shared` has the constants of a family."""
+        words = (*blobs.record_words(reference, ROOT_WARNINGS), 0, 0, 0)
+        root = Root(*words[:ROOT_WARNINGS])
+        self._blobs, self._root, self._alone = blobs, root, shared is None
+        self._warnings, self._band = words[ROOT_WARNINGS], 0 if self._alone else words[ROOT_BAND]
+        self._notes = blobs.mapping(root.notes)
+        self._config = read_config(self._notes.get("config"), root.identity)
         self._layers = read_layers(self._notes.get("layers"))
-        self._constants = np.frombuffer(blobs.blob(blobs.root.constants), np.uint8)
-        self._banks = blobs.banks()
+        own = np.frombuffer(blobs.blob(root.constants), np.uint8)
+        self._constants = own if shared is None else shared
+        self._banks = self._read_banks(words[ROOT_BANKS])
         self._bank_bytes = self._banks.bytes if self._banks else 0
-        require(2 * self._bank_bytes <= blobs.root.data_bytes, "its banks lie outside DATA")
+        require(2 * self._bank_bytes <= root.data_bytes, "its banks lie outside DATA")
         self._placements: dict[Tensor, Placement] = {}
-        self._table = list(map(self._tensor, blobs.records(TensorRecord, blobs.root.tensors)))
+        self._table = list(map(self._tensor, blobs.records(TensorRecord, root.tensors)))
+
+    def _read_banks(self, reference: int) -> BanksRecord | None:
+        words = self._blobs.words(reference)
+        if words[:1] != (BANKS_VERSION,):
+            return None
+        require(len(words) >= len(BanksRecord._fields), "the record of its banks is too short")
+        return BanksRecord(*words[: len(BanksRecord._fields)])
 
     def program(self) -> Program:
         blobs, root = self._blobs, self._root
@@ -63,7 +131,8 @@ class _Reader:
         outputs = tuple(map(self._placed, blobs.words(root.outputs)))
         require(outputs, "it has no outputs")
         inputs = tuple(map(self._written, blobs.words(root.inputs)))
-        warnings = blobs.text(blobs.warnings).split("\n") if blobs.warnings else ()
+        warnings = blobs.text(self._warnings).split("\n") if self._warnings else ()
+        ports = inputs, outputs
         program = Program(
             config=self._config,
             constants=self._constants,
@@ -80,6 +149,7 @@ class _Reader:
             proved=self._notes.get("proved") is True,
             platform=read_platform(self._notes.get("board")),
             bank_bytes=self._bank_bytes,
+            band=read_band(blobs, self._band, ports, self._written) if self._band else None,
         )
         if program.proved:
             return program
@@ -165,6 +235,8 @@ class _Reader:
             (tensor.shape, tensor.dtype) == (update.shape, update.dtype),
             f"state {tensor.name!r:.80} changes its shape or type",
         )
+        if not record.initial and not self._alone:
+            return State(tensor, update, np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape))
         return State(tensor, update, self._array(record.initial, tensor))
 
     def _steps(self, records: list[StepRecord]) -> tuple[Stream | HostStep, ...]:

@@ -1,26 +1,27 @@
 """From a program to a bundle's bytes, which depend on nothing but the program."""
 
-import json
-import zlib
-from collections.abc import Iterable
+import lzma
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 import numpy as np
 
 from tilewright.isa.registers import identity
-from tilewright.ops.ir import Array, Tensor
+from tilewright.ops.ir import Array, State, Tensor
+from tilewright.runtime.backend import Bytes
+from tilewright.runtime.bundle.bands import write_band
+from tilewright.runtime.bundle.blobs import Draft
 from tilewright.runtime.bundle.format import (
     BANKS_VERSION,
-    CHECKED_FROM,
-    HEADER,
-    MAGIC,
-    MAX_FILE_BYTES,
+    FAMILY_VERSION,
+    MAX_PROGRAMS,
+    MAX_UNPACKED_BYTES,
     QUANT_PAIR,
     TYPES,
     VERSION,
     BanksRecord,
     BundleError,
-    Header,
+    FamilyRecord,
     Place,
     Root,
     Routine,
@@ -32,18 +33,50 @@ from tilewright.runtime.bundle.notes import config_keys, platform_keys
 from tilewright.runtime.bundle.routines import routine
 from tilewright.runtime.program import HostStep, Program, Stream
 
+_PACKING = {"id": lzma.FILTER_LZMA2, "preset": 4, "dict_size": 1 << 22}
+"""Its window reaches back past a repeated block of layers."""
+
 
 def encode(program: Program) -> bytes:
-    return _Writer(program).finish()
+    return encode_all([program])
+
+
+def encode_all(programs: Sequence[Program]) -> bytes:
+    """Programs that were linked into one pool. Those that may be packed were linked last."""
+    if len(programs) == 1 and not programs[0].band:
+        draft = Draft()
+        return draft.finish(VERSION, _Writer(programs[0], draft, alone=True).root())
+    if len(programs) > MAX_PROGRAMS:
+        raise BundleError(f"a bundle holds at most {MAX_PROGRAMS} programs; save fewer")
+    plain, packed = ([each for each in programs if each.packed == way] for way in (False, True))
+    head, rest = _constants(plain), b""
+    if packed:
+        inner = _family(packed, _constants(packed)[len(head) :], b"")
+        if len(inner) > MAX_UNPACKED_BYTES:
+            raise BundleError("the streams of so many sizes are too long; lower --stored-sizes")
+        rest = lzma.compress(inner, filters=[_PACKING])
+    return _family(plain, head, rest)
+
+
+def _constants(programs: Sequence[Program]) -> Bytes:
+    return max((program.constants for program in programs), key=len)
+
+
+def _family(programs: Sequence[Program], constants: Bytes, packed: bytes) -> bytes:
+    draft = Draft()
+    roots = draft.words(_Writer(program, draft, alone=False).root() for program in programs)
+    record = FamilyRecord(draft.blob(constants.tobytes()), roots, draft.blob(packed))
+    return draft.finish(FAMILY_VERSION, draft.words(record))
 
 
 class _Writer:
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._file = bytearray(HEADER.size)
+    def __init__(self, program: Program, draft: Draft, alone: bool) -> None:
+        self._program, self._draft, self._alone = program, draft, alone
+        self._blob, self._words = draft.blob, draft.words
+        self._text, self._json = draft.text, draft.json
         self._indices: dict[Tensor, int] = {}
 
-    def finish(self) -> bytes:
+    def root(self) -> int:
         program = self._program
         inputs, outputs = self._tensors(program.inputs), self._tensors(program.outputs)
         states = self._words(
@@ -51,12 +84,13 @@ class _Writer:
                 StateRecord(
                     self._index(state.tensor),
                     self._index(state.update),
-                    self._array(state.initial, state.tensor),
+                    self._initial(state),
                 )
             )
             for state in program.states
         )
         steps = self._words(self._words(self._step(step)) for step in program.steps)
+        band = write_band(program.band, self._draft, self._index) if program.band else 0
         notes = {
             "config": config_keys(program.config),
             "layers": [asdict(layer) for layer in program.layers],
@@ -77,16 +111,17 @@ class _Writer:
             states=states,
             steps=steps,
             notes=self._json(notes),
-            constants=self._blob(program.constants.tobytes()),
+            constants=self._blob(program.constants.tobytes()) if self._alone else 0,
         )
         warnings = self._text("\n".join(program.warnings)) if program.warnings else 0
-        more = [warnings, self._banks()] if program.bank_bytes else [warnings] * bool(warnings)
-        root = self._words((*record, *more))
-        header = Header(VERSION, 0, len(self._file), root)
-        HEADER.pack_into(self._file, 0, MAGIC, *header)
-        checksum = zlib.crc32(memoryview(self._file)[CHECKED_FROM:])
-        HEADER.pack_into(self._file, 0, MAGIC, *header._replace(checksum=checksum))
-        return bytes(self._file)
+        more = [warnings, self._banks() if program.bank_bytes else 0, band]
+        while more and not more[-1]:
+            more.pop()
+        return self._words((*record, *more))
+
+    def _initial(self, state: State) -> int:
+        zeros = not self._alone and not np.ascontiguousarray(state.initial).view(np.uint8).any()
+        return 0 if zeros else self._array(state.initial, state.tensor)
 
     def _banks(self) -> int:
         steps = self._program.steps
@@ -134,22 +169,3 @@ class _Writer:
 
     def _array(self, value: Array, tensor: Tensor) -> int:
         return self._blob(np.asarray(value, tensor.dtype).tobytes())
-
-    def _json(self, value: object) -> int:
-        text = json.dumps(value, sort_keys=True, separators=(",", ":"), default=np.generic.item)
-        return self._blob(text.encode())
-
-    def _text(self, text: str) -> int:
-        return self._blob(text.encode(errors="replace") + b"\0")
-
-    def _words(self, words: Iterable[int]) -> int:
-        return self._blob(np.array(list(words), "<u4").tobytes())
-
-    def _blob(self, content: bytes) -> int:
-        if not content:
-            return 0
-        reference, padding = len(self._file), bytes(-len(content) % 4)
-        if reference + 4 + len(content) + len(padding) > MAX_FILE_BYTES:
-            raise BundleError("a bundle holds at most 2 GiB; use a smaller model")
-        self._file += len(content).to_bytes(4, "little") + content + padding
-        return reference

@@ -42,9 +42,10 @@ def sources() -> dict[str, bytes]:
     return {**files, "tw_format.h": "\n".join(_header()).encode()}
 
 
-def lacking(program: Program) -> list[str]:
+def lacking(*programs: Program) -> list[str]:
     """The source model's names of the host operators that only Python can run."""
-    ops = (step.op for step in program.steps if isinstance(step, HostStep))
+    steps = (step for program in programs if not program.packed for step in program.steps)
+    ops = (step.op for step in steps if isinstance(step, HostStep))
     return sorted({op.origin or op.kind for op in ops if not _runs(op)})
 
 

@@ -1,0 +1,174 @@
+"""Models with open axes, from the compiler through a bundle to the accelerator."""
+
+import numpy as np
+import pytest
+
+import tilewright
+from tests.helpers import open_models
+from tests.helpers.configs import TINY_VECTOR
+from tests.helpers.onnx_writer import OnnxWriter
+from tests.helpers.open_models import onnx_oracle, picture_case, picture_model, sentences
+from tests.helpers.oracle import assert_same, snr
+from tilewright.cli import main
+from tilewright.errors import InputError
+
+PICTURES = {"height": range(9, 21), "width": range(13, 17)}
+TOKENS = {"tokens": range(3, 25)}
+
+
+def reloaded(model, path):
+    model.save(path)
+    return tilewright.load(path)
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pictures")
+    path = picture_model(folder / "net.tflite", open_models.strided)
+    model = tilewright.compile(path, "tiny", axes=PICTURES, stored_sizes=6)
+    with reloaded(model, folder / "net.twb") as loaded:
+        yield path, loaded
+
+
+def test_every_size_of_picture_gives_litert_s_bytes_with_no_host_operator(pictures):
+    path, model = pictures
+    assert model.axes == {name: tuple(sizes) for name, sizes in PICTURES.items()}
+    assert model.inputs[0].axes == (None, "height", "width", None)
+    for height in PICTURES["height"]:
+        for width in PICTURES["width"]:
+            x, (expected,) = picture_case(path, height, width)
+            assert_same((result := model.run(x)).outputs[0], expected, f"{height} x {width}")
+    assert not result.report.host_ops
+    assert len(model._programs) < 16 and all(each.proved for each in model._programs)
+
+
+def test_padded_pictures_on_rtl_and_in_a_batch(pictures):
+    path, model = pictures
+    x, (expected,) = picture_case(path, 11, 13)
+    result = model.run(np.concatenate([~x, x]), backend="rtl")
+    assert_same(result.outputs[0][1:], expected)
+    assert result.report.stored_sizes["height"] > 11
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ((1, 21, 13, 3), "axis 'height' has size 21, but the model takes 9 to 20; cut or pad"),
+        ((1, 9, 0, 3), "axis 'width' has size 0, but the model takes 13 to 16"),
+        ((9, 13, 3), r"takes \[1, height, width, 3\]; add the batch axis"),
+        ((1, 9, 13, 4), r"takes \[1, 9, 13, 3\]"),
+    ],
+)
+def test_a_wrong_size_is_named_and_leaves_the_model_usable(pictures, shape, message):
+    path, model = pictures
+    with pytest.raises(InputError, match=message):
+        model.run(np.zeros(shape, np.int8))
+    x, (expected,) = picture_case(path, 10, 14)
+    assert_same(model.run(x).outputs[0], expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_mean_over_the_picture_leaves_out_the_padding(tmp_path, dtype):
+    path = picture_model(tmp_path / "net.tflite", open_models.classifier, dtype)
+    shapes, axes = [(1, "side", "side", 3)], {"side": range(9, 17)}
+    with pytest.warns(tilewright.TilewrightWarning, match="result of MEAN, so the host runs"):
+        model = tilewright.compile(path, "tiny", input_shapes=shapes, axes=axes, stored_sizes=1)
+    model = reloaded(model, tmp_path / "net.twb")
+    for side in axes["side"]:
+        x, (expected,) = picture_case(path, side, side)
+        assert_same(model.run(x).outputs[0], expected)
+    with pytest.raises(InputError, match=r"'side' has size 9 in input .* and 10 in input"):
+        model.run(np.zeros((1, 9, 10, 3), dtype))
+
+
+@pytest.mark.parametrize(
+    "mask", ["additive", *(pytest.param(m, marks=pytest.mark.slow) for m in ("causal", None))]
+)
+def test_an_encoder_is_quantised_once_and_padding_changes_no_bit(tmp_path, mask):
+    net, inputs = OnnxWriter(1), 1 + (mask == "additive")
+    path = net.save(tmp_path / "net.onnx", open_models.encoder(net, width=16, mask=mask))
+    mixed = [[*a, *b] for a, b in zip(sentences(8, 20, inputs), sentences(8, 5, inputs))]
+    padded, exact = (
+        tilewright.compile(path, TINY_VECTOR, calibration=mixed, axes=axes, stored_sizes=most)
+        for axes, most in ((TOKENS, 1), ({"tokens": [7, 24]}, 2))
+    )
+    padded, oracle = reloaded(padded, tmp_path / "net.twb"), onnx_oracle(path)
+    for count in TOKENS["tokens"]:
+        given = sentences(1, count, inputs, seed=1)
+        assert snr((result := padded.run(*given)).outputs[0], oracle(*given)[0]) > 24, count
+    assert result.report.streams == 1
+    assert result.report.host_ops == exact.run(*given).report.host_ops
+    # A mask that hides every word must not let the padding in.
+    # With none of its own, the softmax that is not padded rounds otherwise.
+    for given in (sentences(1, 7, inputs), [np.zeros((1, 7), np.int64)] * inputs) if mask else ():
+        np.testing.assert_array_equal(padded.run(*given).outputs[0], exact.run(*given).outputs[0])
+
+
+def test_all_sizes_share_one_copy_of_the_weights(tmp_path):
+    net = OnnxWriter(2)
+    x = net.input(1, "t", 256)
+    x = net.Add(x, net.Slice(net.normal(1, 64, 256), [0], open_models.size_of(net, x, 1), [1]))
+    path = net.save(tmp_path / "net.onnx", net.linear(net.linear(x, 256, 512), 512, 256))
+    samples = net.normal(8, 64, 256).astype(np.float32)
+    one = tilewright.compile(path, calibration=samples, input_shapes=[(1, 64, 256)])
+    many = tilewright.compile(path, calibration=samples, axes={"t": range(2, 65)}, stored_sizes=12)
+    for name, model in ("one", one), ("many", many):
+        model.save(tmp_path / name)
+    assert (tmp_path / "many").stat().st_size < 1.1 * (tmp_path / "one").stat().st_size
+    many, (whole,) = tilewright.load(tmp_path / "many"), one.run(samples[:1]).outputs
+    assert any(each.packed for each in many._programs)
+    results = [many.run(samples[:1, :count]) for count in (2, 19, 40, 64)]
+    for (y,) in (result.outputs for result in results):
+        np.testing.assert_array_equal(y, whole[:, : y.shape[1]])
+    cycles = [result.report.cycles for result in results]
+    assert cycles == sorted(set(cycles))
+    many.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "many").read_bytes()
+
+
+def test_a_size_that_cannot_borrow_the_quantisation_gets_its_own(tmp_path):
+    net = OnnxWriter(2)
+    x = net.linear(net.input(1, "t", 8), 8, 8)
+    path = net.save(
+        tmp_path / "net.onnx", net.Div(x, net.Cast(open_models.size_of(net, x, 1), to=1))
+    )
+    samples = net.normal(32, 4, 8).astype(np.float32)
+    with pytest.warns(tilewright.TilewrightWarning, match="2 size apart"):
+        model = tilewright.compile(path, "tiny", calibration=samples, axes={"t": range(2, 5)})
+    for x in samples[:1, :2], samples[:1, :3]:
+        assert snr(model.run(x).outputs[0], onnx_oracle(path)(x)[0]) > 30
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"axes": {"a": [8], "b": [8], "c": [8]}}, r"no open axis 'a'.*\[1, \?, \?, 3\]"),
+        ({"axes": {"h": [8]}, "input_shapes": [(1, "h", "w", 3)]}, "axis 'w' has no sizes"),
+        ({"input_shapes": [(1, "h", 8, 3)]}, "axis 'h' has no sizes"),
+        ({"axes": {"h": range(0, 9), "w": [8]}}, "a whole number from 1 up"),
+        ({"axes": {"h": 8, "w": [8]}}, "a range or a list"),
+        ({"axes": {"h": range(1, 10**12), "w": [8]}}, "over 4096 sizes; give it a step"),
+        ({"axes": PICTURES, "stored_sizes": 0}, "give 1 to 64"),
+        ({"stored_sizes": 4}, "is for open axes"),
+    ],
+)
+def test_wrong_axes_are_refused(pictures, options, message):
+    with pytest.raises(InputError, match=message):
+        tilewright.compile(pictures[0], "tiny", **options)
+
+
+def test_the_commands(pictures, tmp_path, capsys):
+    path, twb = str(pictures[0]), str(tmp_path / "net.twb")
+    flags = ["--input-shape", "1,rows,16,3", "--axis", "rows=8:16:2", "--stored-sizes", "1"]
+    assert main(["compile", path, "--config", "tiny", "-o", twb, *flags]) == 0
+    assert main(["inspect", twb]) == 0
+    assert "rows: 8 to 16 in steps of 2; stored: 16" in capsys.readouterr().out
+    x, (expected,) = picture_case(path, 10, 16)
+    np.save(tmp_path / "x.npy", x)
+    given = [twb, "--input", str(tmp_path / "x.npy")]
+    assert main(["run", *given, "--output", str(tmp_path / "y.npz")]) == 0
+    assert_same(*np.load(tmp_path / "y.npz").values(), expected)
+    assert main(["profile", *given, "-o", str(tmp_path)]) == 0
+    np.save(tmp_path / "x.npy", x[:, :9])
+    assert main(["run", *given]) != 0
+    assert "size 9, but the model takes 8 to 16 in steps of 2" in capsys.readouterr().err

@@ -1,0 +1,207 @@
+"""Choosing the sizes to store, and for every other size the stored one that it is padded to."""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+
+from tilewright.errors import InputError, ModelError
+from tilewright.frontend.axes.embed import Embedding, Needs
+from tilewright.frontend.axes.frames import Frames, Rung
+from tilewright.frontend.axes.masks import masked
+from tilewright.frontend.axes.resize import numbered, resized, sharing
+from tilewright.frontend.axes.rules import embed
+from tilewright.frontend.axes.runs import Misaligned, Unfit
+from tilewright.frontend.axes.source import OpenModel, Sizes, show
+from tilewright.frontend.passes import optimise
+from tilewright.ops import limits
+from tilewright.ops.band import Band, Stored
+from tilewright.ops.ir import Graph
+from tilewright.support import progress
+
+DEFAULT_STORED = 32
+_DENSITIES = 8, 4, 2, 1
+"""Stored sizes for each doubling. The first pads by an eighth at most."""
+_OCTAVES = 8
+"""Below the largest size over this, stored sizes come no closer together."""
+_TRIES = 3
+"""A size that fits none of so many larger ones is stored itself."""
+
+
+Judge = Callable[[Graph], tuple[Graph, object]]
+
+
+def stored_graphs(
+    model: OpenModel, ready: Graph, judge: Judge | None, most: int | None
+) -> Graph | list[Stored]:
+    """`ready` is the graph to compile at the largest sizes, and all there is with no open axis.
+
+    If it was quantised here, `judge` does the same for a size that cannot borrow from it.
+    """
+    if most is not None and not model.axes:
+        raise InputError("--stored-sizes is for open axes; add --axis, or leave it out")
+    if not model.axes:
+        return ready
+    return _Ladder(model, ready, judge).stored(DEFAULT_STORED if most is None else most)
+
+
+def spaced(sizes: Sequence[int], density: int) -> set[int]:
+    """Those of the sizes that come first after each of some round numbers."""
+    chosen, size = {sizes[-1]}, 0
+    while density and size < sizes[-1]:
+        octave = 1 << max(size, sizes[-1] // _OCTAVES, 1).bit_length() - 1
+        size = min(size + max(octave // density, 1), sizes[-1])
+        chosen.update(sizes[bisect.bisect_left(sizes, size) :][: size >= sizes[0]])
+    return chosen
+
+
+class _Ladder:
+    def __init__(self, model: OpenModel, ready: Graph, quantise: Judge | None) -> None:
+        self._model, self._ready, self._quantise = model, ready, quantise
+        self._top = optimise(model.top) if quantise else ready
+        self._graphs: dict[tuple[int, ...], Graph | Unfit] = {(*model.largest.values(),): ready}
+        self._varying: dict[tuple[int, int], frozenset[str]] = defaultdict(frozenset)
+        self._obstacle = ""
+
+    def stored(self, most: int) -> list[Stored]:
+        """The largest comes first, and those that may be packed last."""
+        if not 1 <= most <= limits.STORED_SIZES:
+            raise InputError(f"--stored-sizes is {most}; give 1 to {limits.STORED_SIZES}")
+        axes, wanted = self._model.axes, self._wanted(most)
+        if any(len(wanted[name]) < len(axes[name]) for name in axes):
+            self._survey()
+        rungs = [self._rungs(name, wanted[name]) for name in axes]
+        self._limit(math.prod(map(len, rungs)))
+        stored = [self._stored(dict(zip(axes, each))) for each in product(*rungs)]
+        apart = [key for key, found in self._graphs.items() if isinstance(found, Unfit)]
+        if apart and self._quantise:
+            progress.warn(
+                f"{len(apart)} size(s) are quantised apart, with constants of their own, since "
+                f"with {show(dict(zip(axes, apart[0])))}, {self._graphs[apart[0]]}"
+            )
+        return sorted(stored, key=lambda each: each.packed)
+
+    def _wanted(self, most: int) -> dict[str, set[int]]:
+        axes = self._model.axes
+        options = [{name: set(sizes) for name, sizes in axes.items()}]
+        options += ({n: spaced(each, d) for n, each in axes.items()} for d in (*_DENSITIES, 0))
+        return next(each for each in options if math.prod(map(len, each.values())) <= most)
+
+    def _limit(self, count: int) -> None:
+        if count > limits.STORED_SIZES:
+            raise ModelError(
+                f"{self._model.label} cannot be padded ({self._obstacle}). So it needs a program "
+                f"for each of over {limits.STORED_SIZES} sizes, which is the limit; give the axes "
+                "fewer sizes, as with a step, or end the model earlier with --outputs"
+            )
+
+    def _graph(self, sizes: Sizes) -> Graph:
+        """With the operators and the constants of the largest sizes."""
+        sizes = {**self._model.largest, **sizes}
+        if (key := (*sizes.values(),)) not in self._graphs:
+            try:
+                graph = sharing(optimise(self._model.at(sizes)), self._top)
+                graph = resized(self._ready, self._top, graph) if self._quantise else graph
+                self._graphs[key] = graph
+            except Unfit as unfit:
+                self._graphs[key] = Unfit(str(unfit))
+        if isinstance(found := self._graphs[key], Unfit):
+            raise Unfit(str(found))
+        return found
+
+    def _survey(self) -> None:
+        """Import every size, since a model may do anything with it."""
+        axes, top, failures = self._model.axes, numbered(self._ready), 0
+        with progress.bar("Reading each size", sum(map(len, axes.values()))) as advance:
+            for name, size in ((axis, n) for axis in axes for n in axes[axis][::-1]):
+                try:
+                    tensors = numbered(self._graph({name: size}))
+                except Unfit as unfit:
+                    self._obstacle, tensors = f"with {name} = {size}, {unfit}", top
+                    self._limit(failures := failures + 1)
+                for number, (ours, theirs) in enumerate(zip(tensors, top, strict=True)):
+                    for dim, (a, b) in enumerate(zip(ours.shape, theirs.shape)):
+                        if a != b:
+                            self._varying[number, dim] |= {name}
+                advance(1)
+
+    def _rungs(self, name: str, wanted: set[int]) -> list[Rung]:
+        """From the largest down."""
+        rungs: list[Rung] = []
+        for size in self._model.axes[name][::-1]:
+            nearest = () if size in wanted else rungs[: -_TRIES - 1 : -1]
+            if not any(self._serve(name, rung, size) for rung in nearest):
+                rungs.append(Rung(size))
+                self._limit(len(rungs))
+        # C takes only those that no rung of up to twice their size can stand in for.
+        cover = rungs[0]
+        for rung in rungs:
+            near = rung is not cover and cover.served and cover.size < 2 * rung.size
+            before = dict(cover.served)
+            if not (near and all(self._serve(name, cover, size) for size in rung.sizes)):
+                cover.served, rung.plain = before, True
+                cover = rung if rung.served else cover
+        return rungs
+
+    def _serve(self, name: str, rung: Rung, size: int) -> bool:
+        try:
+            found = {n: self._embed(name, n, rung.size) for n in {size, rung.size} - {*rung.served}}
+        except Unfit as unfit:
+            self._obstacle = f"with {name} = {size}, {unfit}"
+            return False
+        rung.served |= found
+        return True
+
+    def _embed(self, name: str, size: int, room: int) -> Embedding:
+        small, large, start = self._graph({name: size}), self._graph({name: room}), 0
+        while True:
+            try:
+                return embed(small, large, self._varying, self._model.dims, {name: start})
+            except Misaligned as misaligned:
+                start += misaligned.shift
+                if start + size > room:
+                    raise
+
+    def _stored(self, rungs: Mapping[str, Rung]) -> Stored:
+        sizes = {name: rung.size for name, rung in rungs.items()}
+        try:
+            graph = self._graph(sizes)
+        except Unfit:
+            graph = self._model.at(sizes)
+            graph = self._quantise(graph)[0] if self._quantise else optimise(graph)
+        if _states(graph) != _states(self._ready):
+            raise ModelError(
+                f"{self._model.label} keeps another state with {show(sizes)} than at its largest "
+                "sizes; compile it for one size"
+            )
+        try:
+            frames = self._frames(rungs)
+            needs: Needs = defaultdict(set)
+            for embedding in (each for rung in rungs.values() for each in rung.served.values()):
+                for key, dims in embedding.needs.items():
+                    needs[key] |= dims
+            inputs = tuple(map(frames.of_input, graph.inputs, self._model.dims))
+            outputs = tuple(map(frames.of, graph.outputs))
+            graph, masks = masked(graph, needs, frames.of)
+        except Unfit as unfit:
+            raise ModelError(
+                f"{self._model.label} cannot be padded to {show(sizes)} along all axes at once "
+                f"({unfit}); give them so few sizes that --stored-sizes holds every combination"
+            ) from None
+        band = Band((*rungs,), tuple(r.sizes for r in rungs.values()), inputs, outputs, masks)
+        return Stored(graph, band, not all(rung.plain for rung in rungs.values()))
+
+    def _frames(self, rungs: Mapping[str, Rung]) -> Frames:
+        """Each axis was proved alone. This proves them together, at their least sizes."""
+        least = {name: rung.sizes[0] for name, rung in rungs.items()}
+        starts = {n: rung.served[least[n]].starts[n] for n, rung in rungs.items() if rung.served}
+        if not starts:
+            return Frames(rungs, None)
+        large = self._graph({name: rung.size for name, rung in rungs.items()})
+        corner = embed(self._graph(least), large, self._varying, self._model.dims, starts)
+        return Frames(rungs, corner)
+
+
+def _states(graph: Graph) -> object:
+    return [(s.tensor.name, s.tensor.shape, s.tensor.quant) for s in graph.states]
