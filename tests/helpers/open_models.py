@@ -7,6 +7,7 @@ from tests.helpers.oracle import Oracle
 from tests.helpers.tflite_writer import Writer
 
 WORDS = 50
+PICTURES = {"height": range(9, 21), "width": range(13, 17)}
 
 
 def size_of(net, x, axis):
@@ -83,12 +84,9 @@ def picture_case(path, height, width):
     return x, oracle.run(x)
 
 
-def strided(net, x):
-    """`SAME` padding whose start depends on the size, a residual, and a largest value."""
+def features_and_classes(net, x):
+    """`SAME` padding whose start depends on the size, a residual, a largest value and a mean."""
     x = net.conv(x, 8, 3, 2, activation="RELU")
     x = net.add(x, net.conv(net.depthwise(x, 3), 8))
-    return [net.conv(net.max_pool(x, 3, 2, padding="SAME"), 4, 3)]
-
-
-def classifier(net, x):
-    return [net.softmax(net.dense(net.mean(net.conv(x, 8, 3, 2)), 5))]
+    x = net.conv(net.max_pool(x, 3, 2, padding="SAME"), 8, 3)
+    return [x, net.dense(net.mean(x), 5)]

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import bundles
+import tilewright
+from tests.helpers import bundles, open_models
 from tests.helpers.conformance import CASES
 from tests.helpers.serving import serving
 
@@ -59,3 +60,14 @@ def host_samples(request, tmp_path_factory):
 def server():
     with serving() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def sized(tmp_path_factory):
+    """A TFLite file, and its bundle for pictures of many sizes."""
+    folder = tmp_path_factory.mktemp("sized")
+    source = open_models.picture_model(folder / "net.tflite", open_models.features_and_classes)
+    with pytest.warns(tilewright.TilewrightWarning, match="result of MEAN, so the host runs"):
+        model = tilewright.compile(source, "tiny", axes=open_models.PICTURES, stored_sizes=6)
+    model.save(folder / "net.twb")
+    return source, folder / "net.twb"

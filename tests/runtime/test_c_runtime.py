@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import tilewright
-from tests.helpers import bundles, classifiers
+from tests.helpers import bundles, classifiers, open_models
 from tests.helpers.conformance import stateful
 from tests.helpers.float_models import RUINED
 from tests.helpers.onnx_writer import OnnxWriter
+from tests.helpers.oracle import assert_same
 from tests.helpers.programs import need
 from tests.helpers.tflite_writer import Writer
 from tilewright import Config
@@ -345,6 +346,27 @@ def test_fuzzing_finds_only_refusals(sanitised, everything, calibrated, count):
         assert seen == 5000
         ran += accepted
     assert count / 20 < ran < count * 0.8
+
+
+def test_open_axes_are_padded_to_a_stored_size(sanitised, sized, tmp_path):
+    source, path = sized
+
+    def example(height, width, *more, **checks):
+        sizes = f"height={height}", f"width={width}"
+        return call(sanitised / "example", path, *sizes, *more, **checks)
+
+    files = [tmp_path / name for name in ("x", "y0", "y1")]
+    for size in (9, 13), (11, 16), (20, 15):
+        x, expected = open_models.picture_case(source, *size)
+        x.tofile(files[0])
+        printed = example(*size, "model", *files)
+        for file, y in zip(files[1:], expected, strict=True):
+            assert_same(read_like(file.read_bytes(), y), y)
+            assert f"int8{list(y.shape)}" in printed
+    assert "'height' cannot have size 21; its sizes are from 9 to 20" in example(21, 13, status=1)
+    mutants = list(bundles.mutants(path.read_bytes(), 2000, 0))
+    stream = b"".join(len(each).to_bytes(4, "little") + each for each in mutants)
+    assert 100 < int(call(link(sanitised, "fuzz.c"), input=stream).split()[1]) < 1900
 
 
 def test_the_uio_hooks(sanitised, classifier, everything, tmp_path):

@@ -1,18 +1,23 @@
 """Models with open axes, from the compiler through a bundle to the accelerator."""
 
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 
 import tilewright
-from tests.helpers import open_models
+from tests.helpers import bundles, open_models
 from tests.helpers.configs import TINY_VECTOR
 from tests.helpers.onnx_writer import OnnxWriter
-from tests.helpers.open_models import onnx_oracle, picture_case, picture_model, sentences
+from tests.helpers.open_models import PICTURES, onnx_oracle, picture_case, picture_model, sentences
 from tests.helpers.oracle import assert_same, snr
+from tilewright.api import read_programs
 from tilewright.cli import main
-from tilewright.errors import InputError
+from tilewright.errors import InputError, TilewrightError
+from tilewright.runtime import sizes
+from tilewright.runtime.inputs import check_inputs
 
-PICTURES = {"height": range(9, 21), "width": range(13, 17)}
 TOKENS = {"tokens": range(3, 25)}
 
 
@@ -22,32 +27,43 @@ def reloaded(model, path):
 
 
 @pytest.fixture(scope="module")
-def pictures(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pictures")
-    path = picture_model(folder / "net.tflite", open_models.strided)
-    model = tilewright.compile(path, "tiny", axes=PICTURES, stored_sizes=6)
-    with reloaded(model, folder / "net.twb") as loaded:
-        yield path, loaded
+def pictures(sized):
+    with tilewright.load(sized[1]) as model:
+        yield sized[0], model
 
 
-def test_every_size_of_picture_gives_litert_s_bytes_with_no_host_operator(pictures):
+def test_every_size_of_picture_gives_litert_s_bytes(pictures):
     path, model = pictures
-    assert model.axes == {name: tuple(sizes) for name, sizes in PICTURES.items()}
+    assert model.axes == {name: tuple(each) for name, each in PICTURES.items()}
     assert model.inputs[0].axes == (None, "height", "width", None)
-    for height in PICTURES["height"]:
-        for width in PICTURES["width"]:
-            x, (expected,) = picture_case(path, height, width)
-            assert_same((result := model.run(x)).outputs[0], expected, f"{height} x {width}")
-    assert not result.report.host_ops
+    for size in product(*PICTURES.values()):
+        x, expected = picture_case(path, *size)
+        for actual, wanted in zip((result := model.run(x)).outputs, expected, strict=True):
+            assert_same(actual, wanted, str(size))
+    assert set(result.report.host_ops) <= {"MEAN"}
     assert len(model._programs) < 16 and all(each.proved for each in model._programs)
 
 
 def test_padded_pictures_on_rtl_and_in_a_batch(pictures):
     path, model = pictures
-    x, (expected,) = picture_case(path, 11, 13)
+    x, expected = picture_case(path, 11, 13)
     result = model.run(np.concatenate([~x, x]), backend="rtl")
-    assert_same(result.outputs[0][1:], expected)
+    for actual, wanted in zip(result.outputs, expected, strict=True):
+        assert_same(actual[1:], wanted)
     assert result.report.stored_sizes["height"] > 11
+
+
+def test_fuzzing_finds_only_refusals(sized):
+    ran = 0
+    for content in bundles.mutants(sized[1].read_bytes(), 200, seed=0):
+        with suppress(TilewrightError):
+            programs = read_programs(content)
+            fit = sizes.fit(programs, [x := np.ones((1, 11, 13, 3), np.int8)])
+            check_inputs(fit.ports, [x])
+            fit.padded([x]), fit.program.band and fit.program.band.feed(fit.turns)
+            fit.cropped([np.zeros(y.shape, y.dtype) for y in fit.program.outputs])
+            ran += 1
+    assert 10 < ran < 190
 
 
 @pytest.mark.parametrize(
@@ -63,22 +79,20 @@ def test_a_wrong_size_is_named_and_leaves_the_model_usable(pictures, shape, mess
     path, model = pictures
     with pytest.raises(InputError, match=message):
         model.run(np.zeros(shape, np.int8))
-    x, (expected,) = picture_case(path, 10, 14)
+    x, (expected, _) = picture_case(path, 10, 14)
     assert_same(model.run(x).outputs[0], expected)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-def test_a_mean_over_the_picture_leaves_out_the_padding(tmp_path, dtype):
-    path = picture_model(tmp_path / "net.tflite", open_models.classifier, dtype)
+def test_one_name_for_two_dimensions_of_unsigned_bytes(tmp_path):
+    path = picture_model(tmp_path / "net.tflite", open_models.features_and_classes, "uint8")
     shapes, axes = [(1, "side", "side", 3)], {"side": range(9, 17)}
-    with pytest.warns(tilewright.TilewrightWarning, match="result of MEAN, so the host runs"):
+    with pytest.warns(tilewright.TilewrightWarning, match="MEAN"):
         model = tilewright.compile(path, "tiny", input_shapes=shapes, axes=axes, stored_sizes=1)
-    model = reloaded(model, tmp_path / "net.twb")
     for side in axes["side"]:
-        x, (expected,) = picture_case(path, side, side)
-        assert_same(model.run(x).outputs[0], expected)
+        x, expected = picture_case(path, side, side)
+        assert_same(model.run(x).outputs[1], expected[1])
     with pytest.raises(InputError, match=r"'side' has size 9 in input .* and 10 in input"):
-        model.run(np.zeros((1, 9, 10, 3), dtype))
+        model.run(np.zeros((1, 9, 10, 3), np.uint8))
 
 
 @pytest.mark.parametrize(
@@ -163,11 +177,11 @@ def test_the_commands(pictures, tmp_path, capsys):
     assert main(["compile", path, "--config", "tiny", "-o", twb, *flags]) == 0
     assert main(["inspect", twb]) == 0
     assert "rows: 8 to 16 in steps of 2; stored: 16" in capsys.readouterr().out
-    x, (expected,) = picture_case(path, 10, 16)
+    x, (expected, _) = picture_case(path, 10, 16)
     np.save(tmp_path / "x.npy", x)
     given = [twb, "--input", str(tmp_path / "x.npy")]
     assert main(["run", *given, "--output", str(tmp_path / "y.npz")]) == 0
-    assert_same(*np.load(tmp_path / "y.npz").values(), expected)
+    assert_same(next(iter(np.load(tmp_path / "y.npz").values())), expected)
     assert main(["profile", *given, "-o", str(tmp_path)]) == 0
     np.save(tmp_path / "x.npy", x[:, :9])
     assert main(["run", *given]) != 0

@@ -45,6 +45,10 @@ static void *buffer(size_t bytes) {
 
 static int run(tw_model *model) {
     const tw_board board = {NULL, get, set, touch, touch, give_up};
+    uint32_t sizes[TW_MAX_AXES];
+    for (size_t n = 0; n < tw_axis_count(model); n++)
+        sizes[n] = tw_axis_size(model, n) - (uint32_t)rand() % 8;
+    if (tw_resize(model, sizes, tw_axis_count(model))) assert(*tw_error(model));
     size_t ins = tw_input_count(model), outs = tw_output_count(model);
     tw_input *inputs = malloc(ins * sizeof *inputs);
     tw_output *outputs = malloc(outs * sizeof *outputs);

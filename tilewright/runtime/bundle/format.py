@@ -73,6 +73,7 @@ class Routine(IntEnum):
     TRANSPOSE = 7
     ARG_MAX = 8
     ARG_MIN = 9
+    MEAN = 10
 
 
 class Header(NamedTuple):

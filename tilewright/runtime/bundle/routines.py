@@ -1,6 +1,7 @@
 """Host operators as routines of the C runtime, with all that depends on scales worked out."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from tilewright.runtime.bundle.format import Routine
 
 _ROUNDINGS = by_kind({"QUANTIZE": Routine.QUANTISE, "QUANTIZE_LINEAR": Routine.QUANTISE_EVEN})
 _SEARCHES = by_kind({"ARG_MAX": Routine.ARG_MAX, "ARG_MIN": Routine.ARG_MIN})
+MEAN_WHOLE = 1
+"""The role of an axis that a mean takes whole. For one with a mask, add that input's number."""
 
 
 def routine(op: Op) -> tuple[Routine, bytes]:
@@ -25,6 +28,8 @@ def routine(op: Op) -> tuple[Routine, bytes]:
         return _SEARCHES[op.kind], struct.pack("<I", op.attrs["axis"] % len(x.shape))
     if any(tensor.quant and not tensor.quant.per_tensor for tensor in (x, y)):
         return Routine.NONE, b""
+    if op.kind == "UNPADDED" and op.attrs["inner"] == "MEAN":
+        return _mean(op)
     tables = [tensor.data for tensor in op.inputs[1:] if tensor.data is not None]
     of_one = has(op, Trait.ELEMENTWISE) and len(op.inputs) == 1
     if op.kind == "DEQUANTIZE" and is_16_bit(x):
@@ -39,3 +44,19 @@ def routine(op: Op) -> tuple[Routine, bytes]:
         quant = numerics.quant(y)
         return _ROUNDINGS[op.kind], struct.pack("<fi", quant.scale, quant.zero)
     return Routine.NONE, b""
+
+
+def _mean(op: Op) -> tuple[Routine, bytes]:
+    """C has it if every open axis is summed."""
+    x, y = op.inputs[0], op.output
+    roles = [MEAN_WHOLE * (axis in op.attrs["axes"]) for axis in range(len(x.shape))]
+    for mask, (number, axis) in enumerate(op.attrs["cuts"], 1):
+        if number or not roles[axis]:
+            return Routine.NONE, b""
+        roles[axis] += mask
+    if not all(tensor.quant and tensor.dtype.name in SCALED for tensor in (x, y)):
+        return Routine.NONE, b""
+    m, shift = numerics.fixed_point(*numerics.real_factors(replace(op, kind="MEAN", inputs=(x,))))
+    if not 0 <= shift <= 62:
+        return Routine.NONE, b""
+    return Routine.MEAN, np.array([m, shift, *roles], "<u4").tobytes()

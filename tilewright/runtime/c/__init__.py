@@ -9,8 +9,9 @@ from tilewright.isa import registers
 from tilewright.isa.formats import WORD_BITS, Fault
 from tilewright.ops import by_kind
 from tilewright.ops.ir import Op
+from tilewright.ops.limits import OPEN_AXES
 from tilewright.runtime.bundle import format as bundle
-from tilewright.runtime.bundle.routines import routine
+from tilewright.runtime.bundle.routines import MEAN_WHOLE, routine
 from tilewright.runtime.program import HostStep, Program
 
 BRIDGE_BUS_ADDRESS = 0x1000_0000
@@ -68,6 +69,8 @@ def _header() -> Iterator[str]:
             "ARENA_ALIGNMENT": registers.SEGMENT_ALIGNMENT,
             "MAX_RANK": bundle.MAX_RANK,
             "FORMAT_VERSION": bundle.VERSION,
+            "FAMILY_VERSION": bundle.FAMILY_VERSION,
+            "MAX_AXES": OPEN_AXES,
         }
     )
     yield "/* The rest is for the runtime's own use. */"
@@ -79,6 +82,11 @@ def _header() -> Iterator[str]:
             **{name: getattr(bundle, name) for name in limits},
             "ROOT_WARNINGS": bundle.ROOT_WARNINGS,
             "ROOT_BANKS": bundle.ROOT_BANKS,
+            "ROOT_BAND": bundle.ROOT_BAND,
+            "MAX_PROGRAMS": bundle.MAX_PROGRAMS,
+            "MAX_SPANS": bundle.MAX_SPANS,
+            "MEAN_ROLES": 2,
+            "MEAN_WHOLE": MEAN_WHOLE,
             "KNOWN_BANKS": bundle.BANKS_VERSION,
             "QUANT_BYTES": bundle.QUANT_PAIR.size,
             "WORD_BYTES": WORD_BITS // 8,
@@ -95,7 +103,8 @@ def _header() -> Iterator[str]:
         }
     )
     listed = bundle.TensorRecord, bundle.StateRecord, bundle.StepRecord
-    for record in (bundle.Header, bundle.Root, bundle.BanksRecord, *listed):
+    sized = bundle.FamilyRecord, bundle.BandRecord, bundle.SpanRecord, bundle.MaskRecord
+    for record in (bundle.Header, bundle.Root, bundle.BanksRecord, *listed, *sized):
         indices = {name: index for index, name in enumerate((*record._fields, "words"))}
         yield from _defines(indices, f"{record.__name__.removesuffix('Record')}_")
     for prefix, enum in {

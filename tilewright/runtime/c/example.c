@@ -1,4 +1,4 @@
-/* Runs a bundle once: example BUNDLE uio|model|rtl INPUT... OUTPUT...
+/* Runs a bundle once: example BUNDLE [AXIS=SIZE...] uio|model|rtl INPUT... OUTPUT...
  *
  * The files hold raw values, as NumPy's `tofile` writes them. With none, it lists the tensors.
  */
@@ -81,29 +81,55 @@ static void infer(tw_model *model, char **paths) {
     free(outputs);
 }
 
+/* Take each AXIS=SIZE at the start of the arguments, and count them. */
+static int resize(tw_model *model, char **arguments) {
+    const size_t count = tw_axis_count(model);
+    uint32_t sizes[TW_MAX_AXES];
+    int taken = 0;
+    for (size_t n = 0; n < count; n++) sizes[n] = tw_axis_size(model, n);
+    for (char *equals; arguments[taken] && (equals = strrchr(arguments[taken], '=')); taken++) {
+        size_t n = 0;
+        *equals = 0;
+        while (n < count && strcmp(tw_axis_name(model, n), arguments[taken])) n++;
+        require(n < count, arguments[taken], "the model has no such axis");
+        char *end;
+        const unsigned long long size = strtoull(equals + 1, &end, 10);
+        require(!*end && size <= UINT32_MAX, arguments[taken], "its size is no whole number");
+        sizes[n] = (uint32_t)size;
+    }
+    require(!tw_resize(model, sizes, count), "tw_resize", tw_error(model));
+    for (size_t n = 0; n < count; n++) {
+        fputs("axis ", stdout);
+        show(stdout, tw_axis_name(model, n), strlen(tw_axis_name(model, n)));
+        printf("=%lu\n", (unsigned long)sizes[n]);
+    }
+    return taken;
+}
+
 int main(int argc, char **argv) {
-    const char *usage = "example BUNDLE [uio|model|rtl INPUT... OUTPUT...]";
+    const char *usage = "example BUNDLE [AXIS=SIZE...] [uio|model|rtl INPUT... OUTPUT...]";
     require(argc >= 2, "usage", usage);
     const tw_input bundle = read_file(argv[1]);
     tw_model model;
     require(!tw_open(&model, bundle.data, bundle.bytes), argv[1], tw_error(&model));
     warn(tw_warnings(&model));
+    char **const rest = argv + 2 + resize(&model, argv + 2);
     for (size_t n = 0; n < tw_input_count(&model); n++)
         describe("input", tw_input_tensor(&model, n));
     for (size_t n = 0; n < tw_output_count(&model); n++)
         describe("output", tw_output_tensor(&model, n));
     fflush(stdout);
 
-    if (argc > 2) {
-        require((size_t)argc == 3 + tw_input_count(&model) + tw_output_count(&model), "usage",
-                usage);
+    if (*rest) {
+        const size_t files = tw_input_count(&model) + tw_output_count(&model);
+        require((size_t)(argv + argc - rest) == 1 + files, "usage", usage);
         tw_device device;
-        tw_result opened = strcmp(argv[2], "uio")
-                               ? tw_sim_open(&device, argv[2], argv[1], tw_arena_bytes(&model))
+        tw_result opened = strcmp(*rest, "uio")
+                               ? tw_sim_open(&device, *rest, argv[1], tw_arena_bytes(&model))
                                : tw_uio_open(&device, "tilewright");
-        require(!opened, argv[2], device.error);
+        require(!opened, *rest, device.error);
         require(!tw_load(&model, &device.board, device.arena), "tw_load", tw_error(&model));
-        infer(&model, argv + 3);
+        infer(&model, rest + 1);
         tw_device_close(&device);
     }
     free((void *)bundle.data);

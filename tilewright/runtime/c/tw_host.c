@@ -24,12 +24,17 @@ const uint8_t *tw_next(tw_cursor *cursor) {
     return element;
 }
 
-void tw_gather(const tw_model *model, const tw_view *view, uint8_t *dense) {
-    /* Inner axes that lie side by side move as one run. */
+/* Inner axes that lie side by side become one element. */
+tw_view tw_runs(const tw_view *view) {
     tw_view runs = *view;
     while (runs.rank &&
            (runs.shape[runs.rank - 1] == 1 || runs.strides[runs.rank - 1] == runs.element_bytes))
         runs.element_bytes *= runs.shape[--runs.rank];
+    return runs;
+}
+
+void tw_gather(const tw_model *model, const tw_view *view, uint8_t *dense) {
+    const tw_view runs = tw_runs(view);
     tw_cursor from = tw_start(model, &runs);
     for (uint32_t at = 0; at < tw_view_bytes(view); at += runs.element_bytes)
         memmove(dense + at, tw_next(&from), runs.element_bytes);
@@ -215,6 +220,49 @@ static void search(const tw_step *step, tw_cursor in, uint8_t *out) {
     }
 }
 
+/* A sum over its count, times m / 2^shift. As in LiteRT, the count divides the multiplier. */
+static int64_t scaled_mean(int64_t sum, int64_t count, int64_t m, int shift) {
+    int extra = 0;
+    while (count >> (extra + 1) && shift + extra < 62) extra++;
+    m = (m << extra) / count, shift += extra - 31;
+    const int left = shift < 0 ? -shift : 0;
+    const int64_t far = INT64_C(1) << (61 - left);
+    const int64_t wide = clamp(sum, -far, far) * (INT64_C(1) << left);
+    const int64_t high = (wide >> 31) * m + (((wide & INT32_MAX) * m + (INT64_C(1) << 30)) >> 31);
+    return high < 0 ? -shift_rounding(-high, shift + left) : shift_rounding(high, shift + left);
+}
+
+static uint32_t role(const tw_step *step, uint32_t axis) {
+    return tw_word(step->parameters, TW_MEAN_ROLES + axis);
+}
+
+/* Of the elements that all its masks flag. */
+static void mean(const tw_model *model, const tw_step *step, uint8_t *out) {
+    tw_view kept = step->input, summed = step->input;
+    for (uint32_t axis = 0; axis < kept.rank; axis++)
+        (role(step, axis) ? &kept : &summed)->shape[axis] = 1;
+    double scale;
+    int64_t zero, result_zero;
+    tw_read_quant(&step->input, &scale, &zero);
+    tw_read_quant(&step->output, &scale, &result_zero);
+    tw_cursor results = tw_start(model, &kept);
+    for (uint32_t done = 0; done < step->output.count; done++) {
+        tw_cursor in = {&summed, tw_next(&results), 0, {0}};
+        int64_t sum = 0, count = 0;
+        for (uint32_t n = 0; n < step->input.count / step->output.count; n++) {
+            bool counts = true;
+            for (uint32_t axis = 0; axis < summed.rank; axis++)
+                if (role(step, axis) > TW_MEAN_WHOLE)
+                    counts = counts && model->data[step->masks[axis] + in.index[axis]];
+            const int64_t number = next_number(&in) - clamp(zero, INT16_MIN, UINT16_MAX);
+            if (counts) sum += number, count++;
+        }
+        sum = scaled_mean(sum, count ? count : 1, tw_word(step->parameters, 0),
+                          (int)tw_word(step->parameters, 1));
+        out = store(&step->output, out, sum + clamp(result_zero, INT16_MIN, UINT16_MAX));
+    }
+}
+
 static bool is_permutation(tw_blob axes, uint32_t rank) {
     uint32_t seen = 0;
     for (uint32_t n = 0; n < rank; n++)
@@ -255,6 +303,9 @@ bool tw_host_step_is_safe(const tw_step *step) {
     case TW_ROUTINE_ARG_MIN:
         return (is_narrow(x) || is_float) && bytes == 4 && axis < x->rank &&
                x->count / x->shape[axis] == y->count;
+    case TW_ROUTINE_MEAN:
+        return is_narrow(x) && is_narrow(y) && bytes == 4 * (TW_MEAN_ROLES + x->rank) &&
+               tw_word(step->parameters, 0) <= INT32_MAX && tw_word(step->parameters, 1) <= 62;
     default: return false;
     }
 }
@@ -290,5 +341,6 @@ void tw_host_step(const tw_model *model, const tw_step *step) {
     case TW_ROUTINE_TRANSPOSE: tw_gather(model, &input, out); break;
     case TW_ROUTINE_ARG_MAX:
     case TW_ROUTINE_ARG_MIN: search(step, in, out); break;
+    case TW_ROUTINE_MEAN: mean(model, step, out); break;
     }
 }

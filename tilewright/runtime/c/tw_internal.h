@@ -26,6 +26,12 @@ typedef struct tw_view {
     uint32_t offset;
 } tw_view;
 
+/* An input or an output at the chosen sizes. */
+typedef struct tw_port {
+    tw_view whole, box;          /* all of it, and the elements that count */
+    uint32_t shape[TW_MAX_RANK]; /* of those, as the caller has them */
+} tw_port;
+
 /* Visits a view's elements in order, and starts again after the last. */
 typedef struct tw_cursor {
     const tw_view *view;
@@ -45,6 +51,7 @@ typedef struct tw_step {
     uint32_t offset, bytes; /* of a stream */
     tw_blob layers;         /* the layer that each of its instructions serves */
     tw_view input, output;  /* of a host operator */
+    uint32_t masks[TW_MAX_RANK]; /* of a mean, by axis: offsets in DATA */
 } tw_step;
 
 static inline uint32_t tw_words(tw_blob blob) { return blob.bytes / 4; }
@@ -68,13 +75,27 @@ static inline uint64_t tw_aligned(uint64_t bytes) {
 tw_result tw_fail(tw_model *model, tw_result result, const char *format, ...);
 
 /* tw_bundle.c. For an open model, these cannot fail on an index that is in range. */
+tw_blob tw_blob_at(const tw_model *model, uint32_t reference);
+tw_blob tw_list(const tw_model *model, uint32_t reference);
+const char *tw_text(const tw_model *model, uint32_t reference);
+bool tw_record(const tw_model *model, uint32_t reference, uint32_t *words, size_t count);
+bool tw_choose(tw_model *model, uint32_t program); /* at its own sizes */
 tw_blob tw_root_list(const tw_model *model, uint32_t field);
 bool tw_read_view(const tw_model *model, uint32_t index, tw_view *view);
+bool tw_read_written(const tw_model *model, uint32_t index, tw_view *view);
 void tw_read_quant(const tw_view *view, double *scale, int64_t *zero); /* 0 unless it has one */
 bool tw_read_state(const tw_model *model, uint32_t index, tw_state *state);
 bool tw_read_step(const tw_model *model, uint32_t index, tw_step *step);
 
+/* tw_sizes.h */
+tw_blob tw_sizes(const tw_model *model, size_t axis); /* that the chosen program serves */
+bool tw_read_port(const tw_model *model, uint32_t field, size_t index, tw_port *port);
+bool tw_frames_are_safe(const tw_model *model);
+void tw_write_input(const tw_model *model, const tw_port *port, const uint8_t *values);
+void tw_write_masks(const tw_model *model);
+
 /* tw_host.c */
+tw_view tw_runs(const tw_view *view);
 tw_cursor tw_start(const tw_model *model, const tw_view *view);
 const uint8_t *tw_next(tw_cursor *cursor);
 void tw_gather(const tw_model *model, const tw_view *view, uint8_t *dense);

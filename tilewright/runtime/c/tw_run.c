@@ -1,5 +1,6 @@
 /* Loading a model into its arena, and taking its steps through the board's hooks. */
 #include "tw_internal.h"
+#include "tw_sizes.h"
 
 /* Reads of STATUS, while the bursts of an abandoned run drain. That takes microseconds. */
 #define PATIENCE 1000000
@@ -91,13 +92,14 @@ typedef enum state_move { INITIALISE, BEFORE_RUN, AFTER_RUN } state_move;
 
 /* Other tensors may take the place of a state that is not resident, so it is kept after DATA. */
 static void move_states(const tw_model *model, state_move move) {
-    uint8_t *kept = model->data + tw_aligned(model->root[TW_ROOT_DATA_BYTES]);
+    uint8_t *kept = model->data + tw_aligned(model->data_bytes);
     for (uint32_t n = 0; n < tw_words(tw_root_list(model, TW_ROOT_STATES)); n++) {
         tw_state state;
         tw_read_state(model, n, &state);
         uint8_t *const place = model->data + state.tensor.offset;
-        if (move == INITIALISE)
-            memcpy(state.resident ? place : kept, state.initial.data, state.initial.bytes);
+        uint8_t *const home = state.resident ? place : kept;
+        if (move == INITIALISE && !state.initial.data) memset(home, 0, state.initial.bytes);
+        else if (move == INITIALISE) memcpy(home, state.initial.data, state.initial.bytes);
         if (state.resident) continue;
         if (move == BEFORE_RUN) memcpy(place, kept, state.initial.bytes);
         if (move == AFTER_RUN) tw_gather(model, &state.update, kept);
@@ -151,15 +153,15 @@ tw_result tw_load(tw_model *model, const tw_board *board, tw_arena arena) {
     return TW_OK;
 }
 
-static tw_view port(const tw_model *model, uint32_t field, size_t index) {
-    tw_view view;
-    tw_read_view(model, tw_word(tw_root_list(model, field), index), &view);
-    return view;
+static tw_port port(const tw_model *model, uint32_t field, size_t index) {
+    tw_port found;
+    tw_read_port(model, field, index, &found);
+    return found;
 }
 
 static tw_result check_buffer(tw_model *model, uint32_t field, size_t index, const void *data,
                               size_t bytes) {
-    const tw_view view = port(model, field, index);
+    const tw_view view = port(model, field, index).box;
     if (data && bytes == tw_view_bytes(&view)) return TW_OK;
     return tw_fail(model, TW_ERROR_ARGUMENT, "%s '%s' needs a buffer of %u bytes, not %u",
                    field == TW_ROOT_INPUTS ? "input" : "output", view.name, tw_view_bytes(&view),
@@ -178,7 +180,7 @@ static uint64_t infinity_of(uint32_t type) {
 
 /* NaN would be quantised like a number, and give a plausible answer. */
 static tw_result check_values(tw_model *model, size_t index, const uint8_t *data) {
-    const tw_view view = port(model, TW_ROOT_INPUTS, index);
+    const tw_view view = port(model, TW_ROOT_INPUTS, index).box;
     const uint64_t infinity = infinity_of(view.type);
     const uint64_t magnitude = UINT64_MAX >> (65 - 8 * view.element_bytes);
     for (uint32_t n = 0; infinity && n < view.count; n++, data += view.element_bytes) {
@@ -207,9 +209,11 @@ tw_result tw_run(tw_model *model, const tw_input *inputs, size_t input_count,
         result = check_values(model, n, inputs[n].data);
     if (result) return result;
 
-    for (size_t n = 0; n < input_count; n++)
-        memcpy(model->data + port(model, TW_ROOT_INPUTS, n).offset, inputs[n].data,
-               inputs[n].bytes);
+    for (size_t n = 0; n < input_count; n++) {
+        const tw_port input = port(model, TW_ROOT_INPUTS, n);
+        tw_write_input(model, &input, inputs[n].data);
+    }
+    tw_write_masks(model);
     move_states(model, BEFORE_RUN);
     model->cycles = 0;
     for (uint32_t n = 0; n < tw_words(tw_root_list(model, TW_ROOT_STEPS)); n++) {
@@ -220,7 +224,7 @@ tw_result tw_run(tw_model *model, const tw_input *inputs, size_t input_count,
     }
     move_states(model, AFTER_RUN);
     for (size_t n = 0; n < output_count; n++) {
-        const tw_view view = port(model, TW_ROOT_OUTPUTS, n);
+        const tw_view view = port(model, TW_ROOT_OUTPUTS, n).box;
         tw_gather(model, &view, outputs[n].data);
     }
     /* Only now, so that a run that fails leaves the state as it was. */

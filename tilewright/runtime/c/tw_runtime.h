@@ -81,7 +81,8 @@ typedef struct tw_model {
     const uint8_t *bundle, *constants;
     const char *warnings;
     uint32_t bundle_bytes, const_bytes, state_bytes, root[TW_ROOT_WORDS];
-    uint32_t banks[TW_BANKS_WORDS], mirrored;
+    uint32_t banks[TW_BANKS_WORDS], mirrored, root_at, data_bytes;
+    uint32_t family[TW_FAMILY_WORDS], band[TW_BAND_WORDS], turns[TW_MAX_AXES];
     uint8_t *data;
     tw_board board;
     tw_arena arena;
@@ -105,6 +106,15 @@ tw_result tw_load(tw_model *model, const tw_board *board, tw_arena arena);
  * An input that holds NaN is refused, and infinities saturate. A run that fails changes no state. */
 tw_result tw_run(tw_model *model, const tw_input *inputs, size_t input_count,
                  const tw_output *outputs, size_t output_count);
+
+/* Set the size of every open axis, in order. They start at their largest. The tensors then have
+ * the shapes that follow, and tw_run pads them to a stored size. A refusal changes nothing. */
+tw_result tw_resize(tw_model *model, const uint32_t *sizes, size_t count);
+
+size_t tw_axis_count(const tw_model *model);
+/* Past the last, "" and 0. */
+const char *tw_axis_name(const tw_model *model, size_t index);
+uint32_t tw_axis_size(const tw_model *model, size_t index);
 
 /* Return a recurrent model to its initial state. */
 void tw_reset(tw_model *model);

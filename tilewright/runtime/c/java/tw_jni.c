@@ -135,6 +135,16 @@ METHOD(jbyteArray, warnings)(JNIEnv *env, jclass type, jlong handle) {
     return bytes;
 }
 
+METHOD(void, resize)(JNIEnv *env, jclass type, jlong handle, jintArray given) {
+    (void)type;
+    uint32_t sizes[TW_MAX_AXES];
+    const jsize count = given ? (*env)->GetArrayLength(env, given) : 0;
+    /* A count that is too large is refused before any size is read. */
+    if (count && count <= TW_MAX_AXES) (*env)->GetIntArrayRegion(env, given, 0, count, (jint *)sizes);
+    tw_model *model = &from(handle)->model;
+    if (tw_resize(model, sizes, (size_t)count)) fail(env, tw_error(model));
+}
+
 METHOD(void, reset)(JNIEnv *env, jclass type, jlong handle) {
     (void)env, (void)type;
     tw_reset(&from(handle)->model);

@@ -30,8 +30,8 @@ public final class Model implements AutoCloseable {
     }
 
     private long handle;
-    private final List<Tensor> inputs;
-    private final List<Tensor> outputs;
+    private volatile List<Tensor> inputs;
+    private volatile List<Tensor> outputs;
 
     /** The device is "uio", or a simulator: "model" or "rtl". */
     public Model(Path bundle, String device) throws IOException {
@@ -65,6 +65,13 @@ public final class Model implements AutoCloseable {
         byte[][] results = outputs.stream().map(t -> new byte[t.bytes()]).toArray(byte[][]::new);
         run(alive(), values, results);
         return results;
+    }
+
+    /** Sets the size of every open axis, in order. The tensors then have the shapes that follow. */
+    public synchronized void resize(int... sizes) {
+        resize(alive(), sizes);
+        inputs = describeAll(false);
+        outputs = describeAll(true);
     }
 
     /** Returns a recurrent model to its initial state. */
@@ -120,6 +127,8 @@ public final class Model implements AutoCloseable {
     private static native void run(long handle, byte[][] inputs, byte[][] outputs);
 
     private static native byte[] warnings(long handle);
+
+    private static native void resize(long handle, int[] sizes);
 
     private static native void reset(long handle);
 
