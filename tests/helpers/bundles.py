@@ -16,7 +16,16 @@ from tests.helpers.tflite_writer import Writer
 from tilewright import Config, frontend
 from tilewright.api import compile_graph
 from tilewright.frontend.passes import optimise
-from tilewright.runtime.bundle.format import CHECKED_FROM, HEADER, MAGIC, BanksRecord, Header, Root
+from tilewright.runtime.bundle.format import (
+    CHECKED_FROM,
+    FAMILY_VERSION,
+    HEADER,
+    MAGIC,
+    BanksRecord,
+    FamilyRecord,
+    Header,
+    Root,
+)
 
 KEPT = Path(__file__).parents[1] / "runtime" / "data"
 
@@ -121,7 +130,15 @@ class Editor:
         self.content = bytearray(content)
         self.header = Header(*HEADER.unpack_from(content)[1:])
         words = self.words(self.header.root)
+        if self.is_family:
+            family = FamilyRecord(*words)
+            words = self.words(self.words(family.programs)[0])
+            words[Root._fields.index("constants")] = family.constants
         self.root, self.more = Root(*words[: len(Root._fields)]), words[len(Root._fields) :]
+
+    @property
+    def is_family(self):
+        return self.header.version == FAMILY_VERSION
 
     def blob(self, reference):
         (size,) = struct.unpack_from("<I", self.content, reference)
@@ -192,7 +209,7 @@ def mutants(content, count, seed):
     rng = np.random.default_rng(seed)
     for _ in range(count):
         editor = Editor(content)
-        if rng.random() < 0.2:
+        if rng.random() < 0.2 and not editor.is_family:
             yield _with_other_json(editor, rng)
             continue
         words = np.frombuffer(editor.content, "<u4")

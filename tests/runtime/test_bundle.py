@@ -188,6 +188,10 @@ def test_the_manual_lists_every_field(pytestconfig):
         "State": layout.StateRecord,
         "Banks": layout.BanksRecord,
         "Step": layout.StepRecord,
+        "Family": layout.FamilyRecord,
+        "Band": layout.BandRecord,
+        "Span": layout.SpanRecord,
+        "Mask": layout.MaskRecord,
     }.items():
         section = manual.split(f"### {title}\n")[1].split("\n#")[0]
         assert tuple(re.findall(r"^\| `(\w+)` \|", section, re.M)) == record._fields

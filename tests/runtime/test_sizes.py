@@ -118,6 +118,11 @@ def test_an_encoder_is_quantised_once_and_padding_changes_no_bit(tmp_path, mask)
         np.testing.assert_array_equal(padded.run(*given).outputs[0], exact.run(*given).outputs[0])
 
 
+def besides_streams(programs):
+    code = sum(stream.size for program in programs for stream in program.streams)
+    return max(len(program.constants) for program in programs) - code
+
+
 def test_all_sizes_share_one_copy_of_the_weights(tmp_path):
     net = OnnxWriter(2)
     x = net.input(1, "t", 256)
@@ -126,10 +131,9 @@ def test_all_sizes_share_one_copy_of_the_weights(tmp_path):
     samples = net.normal(8, 64, 256).astype(np.float32)
     one = tilewright.compile(path, calibration=samples, input_shapes=[(1, 64, 256)])
     many = tilewright.compile(path, calibration=samples, axes={"t": range(2, 65)}, stored_sizes=12)
-    for name, model in ("one", one), ("many", many):
-        model.save(tmp_path / name)
-    assert (tmp_path / "many").stat().st_size < 1.1 * (tmp_path / "one").stat().st_size
+    many.save(tmp_path / "many")
     many, (whole,) = tilewright.load(tmp_path / "many"), one.run(samples[:1]).outputs
+    assert besides_streams(many._programs) < 1.02 * besides_streams(one._programs)
     assert any(each.packed for each in many._programs)
     results = [many.run(samples[:1, :count]) for count in (2, 19, 40, 64)]
     for (y,) in (result.outputs for result in results):
@@ -147,7 +151,7 @@ def test_a_size_that_cannot_borrow_the_quantisation_gets_its_own(tmp_path):
         tmp_path / "net.onnx", net.Div(x, net.Cast(open_models.size_of(net, x, 1), to=1))
     )
     samples = net.normal(32, 4, 8).astype(np.float32)
-    with pytest.warns(tilewright.TilewrightWarning, match="2 size apart"):
+    with pytest.warns(tilewright.TilewrightWarning, match="are quantised apart"):
         model = tilewright.compile(path, "tiny", calibration=samples, axes={"t": range(2, 5)})
     for x in samples[:1, :2], samples[:1, :3]:
         assert snr(model.run(x).outputs[0], onnx_oracle(path)(x)[0]) > 30

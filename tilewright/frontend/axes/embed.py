@@ -74,7 +74,7 @@ class Embedding:
             return closed(room)
         if len(self._varying[self.numbers[tensor], dim]) > 1:
             raise Unfit("it makes a dimension of two open axes")
-        run = Run(room, 0, self._small[tensor].shape[dim], *axes)
+        run = Run(room, 0, self._small[tensor].shape[dim], min(axes))
         return (replace(self._born.get(run, run), zeros=False),)
 
     def layout(self, tensor: Tensor) -> Layout:
@@ -82,7 +82,7 @@ class Embedding:
             small = self._small[tensor]
             self.place(tensor, [self.guess(tensor, at) for at in range(len(tensor.shape))])
             box = tuple(slice(run.start, run.stop) for (run,) in self.layouts[tensor])
-            if tensor.data is None:
+            if tensor.data is None or small.data is None:
                 same = not is_open(*self.layouts[tensor])
             else:
                 same = small is tensor or np.array_equal(tensor.data[box], small.data)

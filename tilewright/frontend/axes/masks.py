@@ -80,8 +80,12 @@ class _Masker:
         if need == Need.ZERO:
             ones = self._mask(shape, frame, x.dtype, 1, 0, Quant((1.0,), (0,)))
             return emit("MUL", x, ones, activation=OPEN)
-        kind, values = ("MINIMUM", (high, low)) if need == Need.LOWEST else ("MAXIMUM", (low, high))
-        return emit(kind, x, self._mask(shape, frame, x.dtype, *map(int, values), quant=x.quant))
+        kind, kept, other_value = (
+            ("MINIMUM", high, low) if need == Need.LOWEST else ("MAXIMUM", low, high)
+        )
+        return emit(
+            kind, x, self._mask(shape, frame, x.dtype, int(kept), int(other_value), x.quant)
+        )
 
     def _unpadded(self, op: Op, inputs: tuple[Tensor, ...]) -> Op:
         cuts, masks = [], []

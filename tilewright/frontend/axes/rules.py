@@ -48,7 +48,9 @@ def embed(
         # The runtime pads with the first zero point.
         zeros = not theirs.quant or theirs.quant.per_tensor
         runs = (
-            (Run(room, starts[name], count, name, 1, zeros),) if name in starts else closed(room)
+            (Run(room, starts[name], count, name, 1, zeros),)
+            if name and name in starts
+            else closed(room)
             for room, count, name in zip(theirs.shape, ours.shape, names)
         )
         embedding.place(theirs, list(runs))

@@ -1,7 +1,6 @@
 """Naming a model's open axes, and reading it at any of their sizes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -109,7 +108,7 @@ def checked_sizes(name: str, given: Iterable[int]) -> tuple[int, ...]:
         raise InputError(wanted)
     if len(given[: limits.AXIS_SIZES + 1]) > limits.AXIS_SIZES:
         raise InputError(f"the axis {name!r} has over {limits.AXIS_SIZES} sizes; give it a step")
-    if not len(given) or not all(isinstance(size, Integral) and size > 0 for size in given):
+    if not len(given) or not all(isinstance(size, int | np.integer) and size > 0 for size in given):
         raise InputError(f"a size is a whole number from 1 up; {wanted}")
     return tuple(sorted(set(map(int, given))))
 
