@@ -112,7 +112,7 @@ def squeeze_and_excite(net):
 def borders(net):
     x = net.AveragePool(picture(net), kernel_shape=[3, 3], pads=[1] * 4)
     x = net.InstanceNormalization(x, *net.normal(2, 4))
-    return net.conv(net.Resize(x, None, [1.0, 1.0, 2.0, 2.0], mode="linear"), 2, 4, 3, 3)
+    return net.conv(x, 2, 4, 3, 3)
 
 
 @case(UNPADDED)
