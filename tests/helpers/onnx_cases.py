@@ -404,6 +404,49 @@ FLOAT_CASES = {
         CONVERSIONS,
         19,
     ),
+    "scatter_rows": Case(
+        lambda n: n.ScatterND(x := features(n), np.array([[-1]]), n.Relu(n.Gather(x, [0]))),
+        CONVERSIONS,
+        19,
+    ),
+    "scatter_slices": Case(
+        lambda n: n.ScatterElements(
+            x := features(n),
+            np.broadcast_to(np.array([2, 3, -1, 0])[:, None], (2, 6, 4, 8)),
+            n.Relu(n.Slice(x, [1], [5], [2])),
+            axis=2,
+        ),
+        CONVERSIONS,
+        19,
+    ),
+    "scatter_computed": Case(
+        lambda n: n.ScatterElements(
+            x := n.input(3, 4, 5), n.ArgMax(x, axis=1), n.ReduceMin(x, [1]), axis=-2
+        ),
+        CONVERSIONS | {"ScatterElements", "ArgMax", "ReduceMin"},
+        19,
+    ),
+    "columns_to_image": Case(
+        lambda n: n.Col2Im(
+            n.input(2, 18, 12), [7, 8], [2, 3], strides=[3, 2], dilations=[2, 1], pads=[1, 0, 2, 1]
+        ),
+        CONVERSIONS,
+        19,
+    ),
+    "log_sum_exp": Case(
+        lambda n: n.ReduceLogSumExp(n.Add(features(n), 200.0), [1, 3], keepdims=0),
+        CONVERSIONS | {"ReduceLogSumExp"},
+        19,
+    ),
+    "infinite_off_the_diagonal": Case(
+        lambda n: [
+            n.Where(n.IsInf(n.Div(x, n.EyeLike(x, k=1)), **flags), x, n.Neg(x))
+            for x in [n.input(4, 5)]
+            for flags in ({}, {"detect_negative": 0}, {"detect_positive": 0})
+        ],
+        CONVERSIONS | {"IsInf", "Div", "Neg", "Where"},
+        19,
+    ),
     "masked_softmax": Case(
         lambda n: n.Softmax(
             n.Add(n.MatMul(n.input(6, 4), n.input(4, 6)), np.triu(np.full((6, 6), -1e9), 1))

@@ -14,6 +14,7 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
 
 from tilewright.errors import ModelError, TilewrightError
+from tilewright.frontend.pytorch.decompositions import decomposed
 from tilewright.ops import limits
 from tilewright.ops.edit import Names
 
@@ -71,7 +72,9 @@ def to_onnx(
             f"its weights have {stored} bytes in float32; the limit is {limits.FILE_BYTES}"
         )
     with attempting("write it as ONNX", "Replace that operator, or compile the part before it."):
-        exported = torch.onnx.export(program, opset_version=OPSET, optimize=False, verbose=False)
+        exported = torch.onnx.export(
+            decomposed(program), opset_version=OPSET, optimize=False, verbose=False
+        )
         signature = exported.exported_program.graph_signature
         if changed := [
             *signature.buffers_to_mutate.values(),

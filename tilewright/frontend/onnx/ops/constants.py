@@ -9,6 +9,7 @@ from tilewright.frontend.onnx.builder import FLOAT, Builder, check_shape
 from tilewright.frontend.onnx.node import Node
 from tilewright.frontend.onnx.ops.elementwise import where
 from tilewright.frontend.onnx.registry import Place, converts
+from tilewright.frontend.onnx.tensors import numpy_type, working_type
 from tilewright.frontend.onnx.value import Value
 from tilewright.ops.checks import require
 
@@ -46,6 +47,14 @@ def _range(b: Builder, node: Node, start: Value, limit: Value, delta: Value) -> 
     count = max(math.ceil((end - first) / step), 0)
     b.spend(8 * count)
     return b.literal(first + step * np.arange(count), start.dtype)
+
+
+@converts("EyeLike", Place.COMPILER, "dtype k")
+def _eye(b: Builder, node: Node, x: Value) -> Value:
+    require(x.rank == 2, "it needs a matrix")
+    dtype = working_type(numpy_type(node.integer("dtype"))) if "dtype" in node.attrs else x.dtype
+    b.spend(x.size * dtype.itemsize)
+    return b.literal(np.eye(x.shape[0], x.shape[1], node.integer("k", 0), dtype))
 
 
 @converts("Trilu", Place.COMPILER, "upper", "on the host unless its input is constant")

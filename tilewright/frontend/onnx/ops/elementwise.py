@@ -253,6 +253,16 @@ def is_nan(b: Builder, node: Node, x: Value) -> Value:
     return unary(b, "FUNCTION", x, _BOOL, function="IsNaN", parameters=())
 
 
+@converts("IsInf", Place.HOST, "detect_negative detect_positive")
+def _is_infinite(b: Builder, node: Node, x: Value) -> Value:
+    require(x.is_float, f"its input is {x.dtype}, not float")
+    negative, positive = (node.flag(f"detect_{sign}", True) for sign in ("negative", "positive"))
+    # Nothing equals NaN.
+    wanted = math.inf if positive else -math.inf if negative else math.nan
+    x = unary(b, "ABS", x) if negative and positive else x
+    return broadcast(b, "EQUAL", (x, b.literal(wanted, FLOAT)), _BOOL)
+
+
 @converts("Where", Place.HOST)
 def where(b: Builder, node: Node, condition: Value, x: Value, y: Value) -> Value:
     require(condition.dtype == _BOOL and x.dtype == y.dtype, "its inputs have the wrong types")

@@ -216,7 +216,7 @@ def looked_up(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     return b.reshaped(taken(b, x, {axis: [pick % extent for pick in picks]}), shape)
 
 
-def _by_rule(b: Builder, kind: str, *values: Value, **attrs: int) -> Value:
+def by_rule(b: Builder, kind: str, *values: Value, **attrs: int) -> Value:
     """A kind that is ONNX's operator as it stands, so its rule checks it and gives its shape."""
     tensors = list(map(b.plain, values))
     # A quantised constant stands for floats.
@@ -227,16 +227,10 @@ def _by_rule(b: Builder, kind: str, *values: Value, **attrs: int) -> Value:
 
 @converts("GatherElements", Place.HOST, "axis")
 def _gather_elements(b: Builder, node: Node, x: Value, indices: Value) -> Value:
-    return _by_rule(b, "GATHER_ELEMENTS", x, indices, axis=x.axis(node.integer("axis", 0)))
+    return by_rule(b, "GATHER_ELEMENTS", x, indices, axis=x.axis(node.integer("axis", 0)))
 
 
 @converts("GatherND", Place.HOST, "batch_dims", "batch_dims 0")
 def _gather_nd(b: Builder, node: Node, x: Value, indices: Value) -> Value:
     require(not node.integer("batch_dims", 0), "batch_dims is not supported")
-    return _by_rule(b, "GATHER_ND", x, indices)
-
-
-@converts("ScatterND", Place.HOST, "reduction", "no reduction")
-def _scatter_nd(b: Builder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
-    node.choice("reduction", "none")
-    return _by_rule(b, "SCATTER_UPDATES", x, indices, updates)
+    return by_rule(b, "GATHER_ND", x, indices)

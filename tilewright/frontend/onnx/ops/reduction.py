@@ -40,6 +40,11 @@ def reduced(b: Builder, kind: str, x: Value, axes: Iterable[int]) -> Value:
     return Value(b.emit(kind, [b.stored(x)], permuted(shape, x.order), axes=places), shape, x.order)
 
 
+def _axes(b: Builder, node: Node, x: Value, axes: Value | None) -> set[int]:
+    where = set(map(x.axis, listed(b, node, "axes", axes)))
+    return where if where or node.flag("noop_with_empty_axes") else set(range(x.rank))
+
+
 def _dropped(b: Builder, node: Node, x: Value, axes: set[int]) -> Value:
     if node.flag("keepdims", True):
         return x
@@ -50,12 +55,20 @@ def _dropped(b: Builder, node: Node, x: Value, axes: set[int]) -> Value:
 @converts("ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum", Place.ACCELERATOR, _ATTRIBUTES)
 @converts("ReduceMin ReduceProd", Place.HOST, _ATTRIBUTES)
 def reduction(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
-    where = set(map(x.axis, listed(b, node, "axes", axes)))
-    if not where and not node.flag("noop_with_empty_axes"):
-        where = set(range(x.rank))
+    where = _axes(b, node, x, axes)
     before, after = _BEFORE.get(node.op_type), _AFTER.get(node.op_type)
     x = reduced(b, _KINDS.get(node.op_type, "SUM"), unary(b, before, x) if before else x, where)
     return _dropped(b, node, unary(b, after, x) if after else x, where)
+
+
+@converts("ReduceLogSumExp", Place.HOST, _ATTRIBUTES)
+def _log_sum_exp(b: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+    require(x.is_float, f"its input is {x.dtype}, not float")
+    where = _axes(b, node, x, axes)
+    # Kept finite, since a row may be masked throughout.
+    largest = unary(b, "CLAMP", reduced(b, "REDUCE_MAX", x, where), activation=(-1e38, 1e38))
+    total = reduced(b, "SUM", unary(b, "EXP", binary(b, "SUB", x, largest)), where)
+    return _dropped(b, node, binary(b, "ADD", unary(b, "LOG", total), largest), where)
 
 
 @converts("GlobalAveragePool GlobalMaxPool", Place.ACCELERATOR)
