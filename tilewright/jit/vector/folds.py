@@ -32,7 +32,7 @@ class Target(NamedTuple):
 class Word(NamedTuple):
     """A 32-bit number in spare room. The pieces' results lie from word 0 on."""
 
-    index: int
+    number: int
 
 
 class Pass(NamedTuple):

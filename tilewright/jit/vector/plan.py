@@ -1,6 +1,6 @@
 """From expressions to a sequence of steps, each of which one micro-op can do."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,7 +46,7 @@ def in_order(roots: Sequence[Value], enters: Callable[[Value], bool]) -> Iterato
             stack += ((term, False) for term in sorted(value.terms, key=lambda each: each.depth))
 
 
-def spelling(roots: Sequence[Value]) -> Hashable:
+def spelling(roots: Sequence[Value]) -> tuple[object, ...]:
     """The same for expressions that were built in the same way."""
     numbers = {value: number for number, value in enumerate(in_order(roots, lambda _: True))}
     values = tuple((type(value), *_parts(value, numbers).values()) for value in numbers)

@@ -1,6 +1,6 @@
 """Registers for a plan's steps, and the micro-ops that follow."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -63,7 +63,7 @@ def program(*outputs: Number) -> Program:
 
 @dataclass(frozen=True)
 class _Expression:
-    spelling: Hashable
+    spelling: tuple[object, ...]
     outputs: tuple[Value, ...] = field(compare=False)
 
 

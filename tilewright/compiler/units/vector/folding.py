@@ -21,7 +21,7 @@ class Fold(NamedTuple):
 
     @property
     def spare_bytes(self) -> int:
-        words = (x.index + 1 for each in self.passes for x in each.outputs if isinstance(x, Word))
+        words = (x.number + 1 for each in self.passes for x in each.outputs if isinstance(x, Word))
         return max(self.pieces, *words) * _WORD_BYTES
 
     def parts(self, whole: Vector, spare: int) -> Iterator[tuple[Program, Vector]]:
@@ -30,9 +30,9 @@ class Fold(NamedTuple):
 
         def operand(place: Source | Target | Word, by_piece: bool) -> Operand:
             if isinstance(place, Word):
-                each = place.index == PIECES.index
+                each = place.number == PIECES.number
                 extent = Extent.ROW if each and not by_piece else Extent.ONE
-                at = spare + place.index * _WORD_BYTES
+                at = spare + place.number * _WORD_BYTES
                 return Operand(at, _WORD_BYTES * (each and by_piece), Element.INT32, extent)
             own = (whole.inputs if isinstance(place, Source) else whole.outputs)[place[0]]
             return own._replace(step=own.row_bytes(width) * (own.extent == Extent.ROW))
