@@ -60,6 +60,8 @@ def test_a_file_starts_from_reference_however_it_was_saved(tmp_path, content):
         ("lut_rows = 3", "lut_rows = 3 is not allowed; use one of 0, 2, 4"),
         ("lut_rows = 18", "lut_rows = 18 does not go with block_in = 16; use one of 0, 2,"),
         ("lut_taps = 4", "lut_taps = 4 does not go with alu_taps = 3; use one of 0, 1, 2, 3$"),
+        ("block_scales = 1", "vector_lanes = 0 does not go with block_scales = 1; use one of 1,"),
+        ("preset = 'transformer'\nweight_bits = 4", "with block_scales = 1; only 8 is supported"),
         ("pixels = 9", "pixels = 9 is not allowed; use one of 1, 2, 3, 4, 5, 6, 7, 8"),
         ("block_in = 4\ndsp_chain = 8", "dsp_chain = 8 does not go with block_in = 4; use one of"),
         ("ports = 3", "ports = 3 does not go with cores = 1; use one of 1, 2, 4, 8$"),

@@ -15,7 +15,7 @@ from tilewright.support.arguments import checked
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 16
 _MOST_LISTED = 20
-BUILD_KEYS = "lut_rows", "lut_taps", "dsp_chain", "ultra_ram", "cores", "ports"
+BUILD_KEYS = "lut_rows", "lut_taps", "lut_lanes", "dsp_chain", "ultra_ram", "cores", "ports"
 """Configs that differ only in these run the same streams."""
 
 
@@ -66,6 +66,7 @@ class Config:
     block_scales: int = _key(0, range(2), "1 lets GEMM scale blocks of weights, and split bytes")
     lut_rows: int = _key(0, range(0, 65, 2), "rows of the array that multiply in LUTs, not DSPs")
     lut_taps: int = _key(0, range(8), "taps of the ALU that multiply in LUTs, not DSPs")
+    lut_lanes: int = _key(0, range(64), "lanes of the ALU in which one more tap does so")
     cores: int = _key(1, range(1, 9), "copies of the accelerator, which share out a batch")
     ports: int = _key(1, range(1, 9), "memory ports: shared by the cores, or several for each")
     pixels: int = _key(1, range(1, 9), "pixels of one image that meet each weight at once")
@@ -208,8 +209,10 @@ PRESETS: Mapping[str, Config] = {
     ),
     "small": Config(block_in=8, block_out=8, act_kib=64, act_banks=4),
     "large": Config(block_in=32, block_out=32, bus_bits=128, act_kib=512),
-    # The vector unit's DSP blocks, block RAMs and bytes come from the three keys after it.
-    "transformer": Config(vector_lanes=8, lut_taps=2, param_depth=64, weight_depth=256),
+    # The first two keys get their DSP blocks, block RAMs and bytes from the others.
+    "transformer": Config(
+        vector_lanes=8, block_scales=1, lut_taps=2, lut_lanes=5, param_depth=64, weight_depth=256
+    ),
 }
 
 

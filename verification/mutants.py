@@ -17,9 +17,7 @@ class Mutant:
 
 
 SIMULATED = (
-    Mutant(
-        "gemm-rows-unsettled", "hw/gemm.py", "piece.final, SETTLE, ", "piece.final, SETTLE - 1, "
-    ),
+    Mutant("gemm-rows-unsettled", "hw/gemm.py", "repeated, SETTLE, ", "repeated, SETTLE - 1, "),
     Mutant("alu-rows-unsettled", "hw/alu.py", "s.final, SETTLE, ", "s.final, SETTLE - 1, "),
     Mutant("unused-taps-count", "hw/alu.py", "(s.taps < tap)", "(s.taps + 1 < tap)"),
     Mutant("token-before-write", "hw/post.py", "asking.before(depths(config).lead - 1)", "issued"),
@@ -134,7 +132,19 @@ VECTOR = (
         "0",
         config="vector-mixed",
     ),
-    _vector("offsets-go-by-row-too", "hw/load.py", "[Const(0), Const(1)]", "[Const(1), Const(1)]"),
+    _vector("offsets-go-by-row-too", "hw/dma.py", "[Const(0), Const(1)]", "[Const(1), Const(1)]"),
+)
+
+_mixed = functools.partial(Mutant, config="vector-mixed")
+SCALED = (
+    _vector("lone-output-unsettled", "hw/gemm.py", " | piece.closes & piece.alone", ""),
+    _vector("halves-collide", "hw/gemm.py", " & unsettled | scaling", " & unsettled"),
+    _vector("masked-sign-cleared", "hw/buffers.py", "Mux(dropped, zero,", "Mux(dropped, 0,"),
+    _vector("set-past-scales", "hw/taps.py", " | i.scaled & scale[-1]", ""),
+    _vector("sum-wraps-early", "hw/block_scales.py", "BLOCK_SUM_BITS)", "BLOCK_SUM_BITS - 1)"),
+    _vector("scales-untracked", "jit/footprints.py", "Gemm) and i.scaled", "Gemm) and False"),
+    _mixed("lone-group-unsettled", "hw/pixels.py", "final | closes & piece.alone", "final"),
+    _mixed("scaled-groups-collide", "hw/pixels.py", "last | rest,", "last,"),
 )
 
 PROVED = (
@@ -174,10 +184,10 @@ PROVED = (
     Mutant("wlast-early", "hw/axi.py", "last.eq(last)", "last.eq(sent == 0)", "write_channel"),
     Mutant("bvalid-falls", "hw/axi_lite.py", "eq(~self.b.ready)", "eq(0)", "register_port"),
     Mutant("run-leaves-segment", "hw/dma.py", "run.dram_last >= ", "run.beat >= ", "load_bounds"),
-    Mutant("limit-one-too-high", "hw/load.py", "> i.limit", "> i.limit + 1", "load_bounds"),
+    Mutant("limit-one-too-high", "hw/dma.py", "> i.limit", "> i.limit + 1", "load_bounds"),
     Mutant(
         "offset-wraps",
-        "hw/load.py",
+        "hw/dma.py",
         "dram + offsets.row",
         "(dram + offsets.row)[:32]",
         "load_bounds",
@@ -199,4 +209,4 @@ PROVED = (
     ),
 )
 
-MUTANTS = {mutant.name: mutant for mutant in (*SIMULATED, *WIDE, *VECTOR, *PROVED)}
+MUTANTS = {mutant.name: mutant for mutant in (*SIMULATED, *WIDE, *VECTOR, *SCALED, *PROVED)}

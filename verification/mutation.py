@@ -21,7 +21,8 @@ _REGRESS = "tilewright.check.regress --streams 120 --spec-every 0 --cocotb-every
 _FAULT_TESTS = {
     "tiny": "tests/sim/test_rtl_faults.py -k 'not cocotb'",
     "wide": "tests/sim/test_rtl_wide.py -k 'not cocotb and not two_cores'",
-    "vector": "tests/sim/test_rtl_move.py tests/hw/test_vector.py -k 'not spec and not model'",
+    "vector": "tests/sim/test_rtl_move.py tests/sim/test_rtl_scaled.py tests/hw/test_vector.py "
+    "-k 'not spec and not model'",
 }
 _FAILED_SEED = r"seed \d+ failed on (?!the generator).*"
 

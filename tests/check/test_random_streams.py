@@ -106,7 +106,7 @@ def test_engines_overlap():
     [
         ("batch2", set(BINS) - {*PARALLEL_BINS, *VECTOR_BINS, *SCALED_BINS}),
         ("wide", PARALLEL_BINS),
-        pytest.param("vector-mixed", VECTOR_BINS, marks=pytest.mark.slow),
+        pytest.param("vector-mixed", VECTOR_BINS + SCALED_BINS, marks=pytest.mark.slow),
     ],
 )
 def test_a_few_streams_hit_every_bin(name, bins):

@@ -12,5 +12,5 @@ CONFIGS = {
     "batch2": Config(batch=2),
     "tiny": PRESETS["tiny"],
 }
-TINY_VECTOR = replace(PRESETS["tiny"], vector_lanes=2, act_kib=16)
+TINY_VECTOR = replace(PRESETS["tiny"], vector_lanes=2, block_scales=1, act_kib=16)
 TRANSFORMER = PRESETS["transformer"]

@@ -40,7 +40,7 @@ def verdict(text, program=PROGRAMS, config=CONFIG):
         VECTOR wait=FILL
         MOVE cols=1 src=0 dst=9001 wait=FILL
     """
-    constants = OFFSETS.tobytes() + buffers.pack_uops(program, config).tobytes()
+    constants = OFFSETS.tobytes() + buffers.pack_uops(program, config).tobytes() + bytes(200)
     try:
         check(assemble(prelude + text.replace(";", "\n"), config), constants, 1024, config)
     except StreamError as error:
@@ -55,6 +55,16 @@ TILES = "MOVE rows=5 cols=5 src=0 src_y=5 to_weights"
 GATHER = "LOAD sram=2000 length=4 sram_x=4 indexed"
 POKE = "LOAD dram=0 length=1 sram={}"
 COMPUTED = "FILL buffer=OFFSETS segment=DATA beat=0 row=0 beats=1 signal=LOAD"
+SCATTER = (
+    "LOAD dram=0 sram=9 length=1 wait=FILL signal=STORE; "
+    "STORE dram=1 sram=0 length=4 indexed wait=LOAD"
+)
+SCALES = (
+    "FILL buffer=UOPS beat=50 row=0 beats=2; FILL beat=0 row=0 beats=4; "
+    "FILL buffer=SCALES beat=0 row=0 rows=3 signal=GEMM beats=16"
+)
+SCALED = "GEMM src=0 height=1 width=4 run=4 scaled blocks=3 wait=FILL"
+REFILL = "FILL buffer=SCALES beat=0 row=0 beats=1 wait=GEMM"
 
 
 @pytest.mark.parametrize(
@@ -90,6 +100,17 @@ COMPUTED = "FILL buffer=OFFSETS segment=DATA beat=0 row=0 beats=1 signal=LOAD"
         (f"{GATHER} dram=0 limit=40 cols={{}}", 3, 4, "uses row 3 of the OFFSETS buffer"),
         (f"{GATHER} cols=3 limit=9999 dram={{}}", 980, 981, "reads 981 to 1024 of the DATA"),
         (f"{COMPUTED}; {GATHER} dram=0 wait=FILL limit={{}}", 1020, 1021, "reads 0 to 1024"),
+        (f"{COMPUTED}; {SCATTER} limit={{}}", 1019, 1020, "writes 1 to 1024 of the DATA"),
+        (f"{COMPUTED}; {SCATTER} limit={{}}; LOAD dram=99 sram=3000 length=1", 94, 95, "race"),
+        (
+            f"{SCALES}; {SCALED} scale={{}} signal=FILL; {REFILL}",
+            21,
+            22,
+            "uses row 3 of the SCALES",
+        ),
+        (f"{SCALES}; {SCALED} scale={{}}; {REFILL.removesuffix(' wait=GEMM')}", 8, 7, "race"),
+        (f"{SCALES} beats={{}}; {SCALED}".replace(" beats=16", ""), 16, 15, "row 0 of the SCALES"),
+        (f"{SCALES}; {SCALED} cols=2 acc={{}}", 62, 63, "writes 63 to 64 of the GEMM acc"),
         (f"{GATHER} dram=0; FILL buffer=OFFSETS beat=0 beats=1 row={{}}", 1, 0, "race"),
     ],
 )

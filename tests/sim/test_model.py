@@ -33,9 +33,9 @@ AWKWARD = dataclasses.replace(TINY, batch=3, alu_taps=3, tables=1, alu_depth=16)
 """Its fields can name planes, taps, tables and rows that do not exist."""
 VECTORS = {
     "tiny": TINY_VECTOR,
-    "awkward": dataclasses.replace(AWKWARD, vector_lanes=1),
-    "long rows": Config(vector_lanes=16),
-    "64x4": dataclasses.replace(EXTREMES["64x4"], vector_lanes=4),
+    "awkward": dataclasses.replace(AWKWARD, vector_lanes=1, block_scales=1, acc_bits=20),
+    "long rows": Config(vector_lanes=16, block_scales=1),
+    "64x4": dataclasses.replace(EXTREMES["64x4"], vector_lanes=4, block_scales=1),
 }
 
 

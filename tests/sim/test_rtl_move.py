@@ -1,4 +1,4 @@
-"""MOVE and the indexed LOAD on every back end. NumPy gives the expected values."""
+"""MOVE and indexed transfers on every back end. NumPy gives the expected values."""
 
 import numpy as np
 import pytest
@@ -123,6 +123,33 @@ def test_each_run_of_a_row_has_its_own_offset(chip):
     assert_array_equal(result(chip, job)[:126], np.concatenate([job.data[n:][:7] for n in starts]))
 
 
+def scatter(offsets, line):
+    rows = buffers.pack_rows(np.array(offsets, "<u4"), CONFIG)
+    text = f"""
+        FILL buffer=OFFSETS beat=0 row=0 rows={len(rows)} beats=1 signal=STORE
+        LOAD dram=0 sram=0 length=64 signal=STORE
+        STORE indexed sram=0 wait=FILL|LOAD {line}
+    """
+    return job_of(text, CONFIG, constants=rows.tobytes())
+
+
+def test_a_store_writes_each_run_at_its_own_offset_and_nothing_else(chip):
+    steps = "dram_x=1 dram_y=300 sram_x=7 sram_y=21"
+    job = scatter([9, 205, 0, 98], f"dram=65 length=7 rows=2 cols=3 {steps} index=1 limit=205")
+    expected = job.data.copy()
+    for n, start in enumerate((270, 66, 165, 570, 366, 465)):
+        expected[start:][:7] = job.data[7 * n :][:7]
+    assert_array_equal(result(chip, job), expected)
+
+
+def test_a_store_beyond_its_limit_writes_nothing_there(chip):
+    job = scatter([0, 501, 8], "dram=100 length=9 cols=3 limit=500")
+    before = job.data.copy()
+    with pytest.raises(DeviceFault):
+        chip.execute(job)
+    assert_array_equal(job.data[109:], before[109:])
+
+
 def fault_of(chip, job):
     with pytest.raises(DeviceFault) as caught:
         result(chip, job)
@@ -143,6 +170,7 @@ def fault_of(chip, job):
 )
 def test_an_offset_out_of_range(chip, offsets, line, fault):
     assert fault_of(chip, indexed(offsets, f"length=4 cols=2 {line}")) == (fault, 1)
+    assert fault_of(chip, scatter(offsets, f"length=4 cols=2 {line}")) == (fault, 2)
 
 
 LAST_TILE = CONFIG.weight_depth - 1

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from tilewright.boards.board import Board, Resources
 from tilewright.boards.memories import Memory, in_urams, mapped
 from tilewright.config import Config
-from tilewright.hw.depths import array_stages, depths
-from tilewright.isa.buffers import shape
+from tilewright.hw.depths import SCALING_STAGES, array_stages, depths
+from tilewright.isa.buffers import shape, stored_scales
 from tilewright.isa.formats import (
     INSTRUCTIONS,
     WORD_BITS,
@@ -76,22 +76,31 @@ def dsp_blocks(config: Config, family: str, lut_rows: int, lut_taps: int) -> int
     factors = _FACTORS[family]
     pairs = config.pixels * (config.block_in - lut_rows) * config.block_out // 2
     # Each pixel has a correction, and each of POST's lanes four partial products and MUL.
-    others = config.pixels + (config.alu_taps - lut_taps) * config.block_out + 5 * config.lanes
+    taps = config.alu_taps * config.block_out - _alu_in_luts(config, lut_taps)
+    others = config.pixels + taps + 5 * config.lanes
+    scales = config.block_scales * config.block_out // 2 * factors.wide
     operand = 2 * config.weight_bits + config.input_bits + index_bits(config.dsp_chain)
     pair = factors.wide * (1 + (operand > factors.port_bits)) if operand > 18 else factors.narrow
     # The vector unit's lanes have four partial products too, but serve all planes.
     shared = 4 * config.vector_lanes * factors.narrow
-    return math.ceil(config.batch * (pairs * pair + others * factors.narrow) + shared)
+    return math.ceil(config.batch * (pairs * pair + others * factors.narrow + scales) + shared)
 
 
 def lut_multipliers(config: Config, lut_rows: int, lut_taps: int) -> float:
     """The 7-series LUTs of one plane's multipliers that take no DSP block."""
-    return (6 * config.weight_bits * lut_rows * config.pixels + 75 * lut_taps) * config.block_out
+    in_rows = 6 * config.weight_bits * lut_rows * config.pixels * config.block_out
+    return in_rows + 75 * _alu_in_luts(config, lut_taps)
+
+
+def _alu_in_luts(config: Config, lut_taps: int) -> int:
+    more = min(config.lut_lanes, config.block_out) if lut_taps < config.alu_taps else 0
+    return lut_taps * config.block_out + more
 
 
 def _memories(config: Config) -> Iterator[Memory]:
     for buffer in filled_buffers(config):
-        rows, word = shape(buffer, config), min(config.bus_bits, WORD_BITS)
+        rows = stored_scales(config) if buffer == Buffer.SCALES else shape(buffer, config)
+        word = min(config.bus_bits, WORD_BITS)
         if buffer == Buffer.WEIGHTS and config.lut_rows < config.block_in:
             word = min(word, rows.bits // config.block_in)  # Each row of a tile is read apart.
         whole, rest = divmod(rows.bits, word)
@@ -154,14 +163,19 @@ def _logic(config: Config) -> Iterator[tuple[float, float]]:
     yield 0, planes * pixels * outputs * 30 * waits
     yield (
         planes * lut_multipliers(config, rows, config.lut_taps),
-        planes * outputs * (11 * config.weight_bits * rows * pixels + 190 * config.lut_taps),
+        planes * outputs * 11 * config.weight_bits * rows * pixels
+        + planes * 190 * _alu_in_luts(config, config.lut_taps),
     )
+    if config.block_scales:
+        # Control, and the choice of half a set. The sums wait in registers while they are scaled.
+        choice = 8 * outputs * (stored_scales(config).depth == config.weight_depth)
+        yield 150 + choice, 400 + planes * outputs * (SCALING_STAGES + 3) * acc
     # The ALU.
     yield planes * outputs * (55 + 20 * taps), 300 + planes * outputs * (45 + 30 * taps)
     # POST.
     yield 350 + planes * (540 * lanes + 18 * outputs), 3800 + planes * 840 * lanes
     if wide := config.vector_lanes:
-        # VECTOR with its registers, and MOVE. Then their queues and tokens, and LOAD's offsets.
+        # VECTOR with its registers, and MOVE. Then their queues and tokens, and the offsets.
         yield 1300 + 1100 * wide + 32 * config.vector_port_bytes, 6400 + 1050 * wide
         yield 250 + 130 * config.move_bytes, 800 + 65 * config.move_bytes
         yield 1750, 1000

@@ -30,19 +30,24 @@ class Accumulators(wiring.Component):
     """Replaces or merges into one row a cycle, but not one that was updated in the last SETTLE.
 
     An update adds its `values`, unless it has the flag of one of the `others`, whose values are
-    under that name. One that accumulates needs the read port a cycle after its command, and then
-    has priority over `drain`.
+    under that name. With `scales`, so are those that are `scaled`, which it adds. One that
+    accumulates needs the read port a cycle after its command, and then has priority over `drain`.
     """
 
     command: Port
     values: list[list[Signal]]
+    scaled: list[list[Signal]]
     drain: Port
 
-    def __init__(self, config: Config, depth: int, others: Sequence[Reduction] = ()) -> None:
-        self._config, self._depth, self._others = config, depth, others
-        flags = {each.flag: 1 for each in others}
+    def __init__(
+        self, config: Config, depth: int, others: Sequence[Reduction] = (), scales: bool = False
+    ) -> None:
+        self._config, self._depth, self._others, self._scales = config, depth, others, scales
+        flagged = {each.flag: each.bits() for each in others}
+        flagged |= {"scaled": config.acc_bits} if scales else {}
+        flags = dict.fromkeys(flagged, 1)
         command = data.StructLayout({"row": range(depth), "accumulate": 1, **flags})
-        widths = {"values": config.acc_bits} | {each.flag: each.bits() for each in others}
+        widths = {"values": config.acc_bits} | flagged
         super().__init__(
             {
                 "command": In(stream_of(command, always_ready=True)),
@@ -70,7 +75,10 @@ class Accumulators(wiring.Component):
             m.submodules[f"plane{plane}"] = ram
             read, write = ram.read_port(), ram.write_port()
             stored = words(after_ram(m, read.data), bits)
-            written = self._combine(s, plane, stored)
+            if self._scales:
+                written = self._add_either(m, s, plane, read.data)
+            else:
+                written = self._combine(s, plane, stored)
             m.d.comb += [
                 read.en.eq(reading.valid),
                 read.addr.eq(reading.row),
@@ -80,6 +88,21 @@ class Accumulators(wiring.Component):
                 write.data.eq(Cat(written.results)),
             ]
         return m
+
+    def _add_either(self, m: Module, s: Stage, plane: int, read: Value) -> Stage:
+        """The next stage, with `results` from `values` or from `scaled`.
+
+        A carry chain takes one operand directly, and leaves a LUT only for the other's choice. So
+        the row has a second register after the RAM, whose reset clears it.
+        """
+        bits, lanes, results = self._config.acc_bits, self._config.block_out, []
+        replacing = s.before(1).spread(lambda s: ~s.accumulate, lanes, bits)
+        scaling = s.spread(attrgetter("scaled"), lanes, bits)
+        for lane, new in enumerate(map(Mux, scaling, self.scaled[plane], self.values[plane])):
+            old = Signal(signed(bits), name=f"old_{plane}_{lane}", reset_less=True)
+            m.d.sync += old.eq(Mux(replacing[lane], 0, read.word_select(lane, bits)))
+            results.append(fit(plus(old, new), bits))
+        return s.then(results=results)
 
     def _combine(self, s: Stage, plane: int, stored: list[Value]) -> Stage:
         """The next stage, with `results`. Each reduction has a register, and the choice follows."""

@@ -84,14 +84,16 @@ class AluEngine(WindowEngine):
         return s
 
     def _multiply(self, s: Stage) -> Stage:
-        """`products[lane][tap]`, from registers. The first `lut_taps` taps need no DSP block."""
-        split, planes = self._config.lut_taps, self._config.batch
+        """`products[lane][tap]`, from registers. Each lane's first taps may need no DSP block."""
+        config, planes = self._config, self._config.batch
+        splits = [config.lut_taps + (lane < config.lut_lanes) for lane in range(config.block_out)]
+        lanes = list(zip(s.weights, splits, strict=True))
         s = s.then(
-            digits=[[words(each, 2) for each in lane[:split]] for lane in s.weights] * planes,
-            factors=[lane[split:] for lane in s.weights],
+            digits=[[words(each, 2) for each in lane[:split]] for lane, split in lanes] * planes,
+            factors=[lane[split:] for lane, split in lanes],
         )
         in_luts: list[list[Value]] = [[] for _ in s.xs]
-        if split:
+        if any(splits):
             multiples = [[x, x.shift_left(1), x + x.shift_left(1)] for x in s.xs]
             s = shift_and_add(s.then(multiples=multiples), 2)
             in_luts, s = s.products, s.before(1)

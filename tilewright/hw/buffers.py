@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from operator import attrgetter
 
-from amaranth.hdl import Cat, Module, Signal
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
 from amaranth.lib import memory, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -12,10 +12,12 @@ from tilewright.config import Config
 from tilewright.hw.bits import Expr, words
 from tilewright.hw.pipeline import Pipeline, Stage
 from tilewright.hw.streams import Port
-from tilewright.isa.buffers import port_share, shape
-from tilewright.isa.formats import WORD_BITS, Buffer, Fill, filled_buffers
+from tilewright.isa.buffers import Shape, port_share, shape
+from tilewright.isa.formats import WORD_BITS, Buffer, Fill, Part, filled_buffers
 from tilewright.isa.layout import layout
 from tilewright.isa.rams import in_block_ram
+
+_NIBBLE = Part.LOW.mask.bit_length()
 
 
 def fill_port(config: Config) -> wiring.Signature:
@@ -60,19 +62,23 @@ class FilledBuffer(wiring.Component):
     Bits that are set in `invert`, a pattern for one bus beat, are stored inverted. `lags` cuts
     a row into equal parts, and gives the cycles by which each appears later still. A beat is
     written in the cycle after it is on the fill port.
+
+    If it is `masked`, bits outside the `part` of each byte are read as if zero had been written.
     """
 
     fill: Port
     read: Signal
     address: Signal
+    part: Signal
     words: list[Signal]
 
     def __init__(
         self, config: Config, buffer: Buffer, invert: int = 0, lags: Sequence[int] = (0,)
     ) -> None:
         self._config, self._buffer, self._lags = config, buffer, lags
-        self._shape = shape(buffer, config)
+        self._shape, self._share = self._layout()
         self._invert = invert
+        self.masked = buffer == Buffer.WEIGHTS and bool(config.block_scales)
         self._part_bits = self._shape.bits // len(lags)
         self._piece_bits = config.bus_bits // (_pieces(config) if buffer == Buffer.WEIGHTS else 1)
         self._word_bits = min(
@@ -85,7 +91,16 @@ class FilledBuffer(wiring.Component):
                 "address": In(range(self._shape.depth)),
                 "words": Out(self._word_bits).array(-(-self._shape.bits // self._word_bits)),
             }
+            | ({"part": In(Part)} if self.masked else {})
         )
+
+    def _layout(self) -> tuple[Shape, int]:
+        """The shape of its memories, and the beats of their rows that each port brings."""
+        return shape(self._buffer, self._config), port_share(self._config)
+
+    def _place(self, row: Value, beat: Value) -> tuple[Value, Value]:
+        """Where a beat of FILL's lies in those."""
+        return row, beat
 
     def listen(self, fill: Port) -> list[object]:
         """Assignments that make this buffer one of the listeners of a fill port."""
@@ -101,6 +116,7 @@ class FilledBuffer(wiring.Component):
         m.submodules.pipeline = pipeline = Pipeline()
         ports = [self._port(pipeline, n) for n in range(self._config.core_ports)]
         reads = [pipeline.start(self.read, address=self.address)]
+        reads[0].bring(**{"part": self.part} if self.masked else {})
         while len(reads) <= max(self._lags) + 1:
             reads.append(reads[-1].then())
         # Distributed RAM has a cell for every few bits, which all load its addresses. So it takes
@@ -110,10 +126,11 @@ class FilledBuffer(wiring.Component):
         places = functools.cache(
             lambda s: s.spread(attrgetter("address"), count, self._word_bits + 3)
         )
+        parts = functools.cache(lambda s: s.spread(attrgetter("part"), count, self._word_bits // 2))
         for number, word in enumerate(self.words):
             start = number * self._word_bits
             beat, offset = divmod(start, self._config.bus_bits)
-            writing = ports[beat // port_share(self._config)]
+            writing = ports[beat // self._share]
             asking, reading = reads[self._lags[start // self._part_bits] :][:2]
             width = min(self._word_bits, self._shape.bits - start)
             in_blocks = in_block_ram(depth, width, registered=True)
@@ -128,15 +145,29 @@ class FilledBuffer(wiring.Component):
                 write.addr.eq(writing.row if in_blocks else rows(writing)[number]),
                 write.data.eq(writing.data[offset:]),
                 read.addr.eq(asking.address if in_blocks else places(reading)[number]),
-                word.eq(reading.then(word=read.data).word),
             ]
+            if self.masked:
+                m.d.comb += word.eq(self._masked(m, read.data, parts(reading)[number], offset))
+            else:
+                m.d.comb += word.eq(reading.then(word=read.data).word)
             if in_blocks:
                 m.d.comb += read.en.eq(asking.valid)
         return m
+
+    def _masked(self, m: Module, data: Value, part: Value, offset: int) -> Signal:
+        """The register after a memory. Its sets and resets do the masking, which takes no LUT."""
+        word = Signal(len(data), name="word", reset_less=True)
+        low, high = words(Value.cast(part), 1)  # LOW and HIGH each have a bit to themselves.
+        for at in range(0, len(data), _NIBBLE):
+            dropped = high if at % 8 == 0 else low
+            zero = self._invert >> offset + at & Part.LOW.mask
+            m.d.sync += word[at:][:_NIBBLE].eq(Mux(dropped, zero, data[at:][:_NIBBLE]))
+        return word
 
     def _port(self, pipeline: Pipeline, number: int) -> Stage:
         """A port's beats for this buffer, from registers that can lie beside its memories."""
         wholes = {name: getattr(self.fill, name) for name in self.fill.signature.members}
         part = {n: words(v, len(v) // self._config.core_ports)[number] for n, v in wholes.items()}
         part["data"] ^= self._invert
+        part["row"], part["beat"] = self._place(part["row"], part["beat"])
         return pipeline.start(part["buffers"][self._buffer], **part).then()

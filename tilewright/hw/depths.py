@@ -27,6 +27,8 @@ SETTLE = BUFFER_LATENCY + 1
 """Cycles after an update in which another would still read the row's old value."""
 SCALING_CYCLES = 2
 """That an output of a scaled GEMM takes, since there are multipliers for half of its lanes."""
+SCALING_STAGES = 4 + SCALING_CYCLES - 1
+"""A register that gates each half, and the multiplier's three."""
 TAP_STAGES = BUFFER_LATENCY + 4
 SCALE_STAGES = 10
 LUT_TAP_STAGES = 4
@@ -150,6 +152,7 @@ def array_stages(config: Config) -> int:
 
 def depths(config: Config) -> Depths:
     several = config.pixels > 1
+    scaling = SCALING_STAGES * config.block_scales
     # FILL sums a term for each bit of `beats`, and two more.
     terms = layout(Fill, config).fields["beats"].width + 2
     return Depths(
@@ -161,9 +164,9 @@ def depths(config: Config) -> Depths:
         gemm_tap_stages=TAP_STAGES + _levels(config.pixels),
         gemm_stages=ACCESS_STAGES + (3 if several else NOTICE),
         # Several pixels come from a queue, and pass one more register to take turns at the end.
-        gemm_latency=(3 if several else READ_LATENCY) + array_stages(config) + 2,
+        gemm_latency=(3 if several else READ_LATENCY) + array_stages(config) + 2 + scaling,
         # The operands, the products, the sums, and the accumulators' result.
-        alu_latency=READ_LATENCY + 4 + LUT_TAP_STAGES * bool(config.lut_taps),
+        alu_latency=READ_LATENCY + 4 + LUT_TAP_STAGES * bool(config.lut_taps or config.lut_lanes),
         # TOTAL is read a stage before the registers, and written after a tree over the lanes.
         total_latency=LANE_STAGES + 2 + _levels(max(config.vector_lanes, 1)),
     )

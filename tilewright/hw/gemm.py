@@ -4,15 +4,15 @@ from amaranth.hdl import Const, Module, Mux, Signal, Value, signed
 from amaranth.utils import exact_log2
 
 from tilewright.config import Config
-from tilewright.hw import array, pixels, products, scratchpad
+from tilewright.hw import array, block_scales, pixels, products, scratchpad
 from tilewright.hw.backlog import Backlog
-from tilewright.hw.bits import fit, plus, words
+from tilewright.hw.bits import Expr, fit, plus, words
 from tilewright.hw.buffers import FilledBuffer
-from tilewright.hw.depths import ACCESS_STAGES, NOTICE, SETTLE
+from tilewright.hw.depths import ACCESS_STAGES, NOTICE, SCALING_CYCLES, SETTLE
 from tilewright.hw.loops import pieces
 from tilewright.hw.pipeline import Stage, fields
 from tilewright.hw.streams import lasting
-from tilewright.hw.taps import TapGenerator
+from tilewright.hw.taps import TapGenerator, pacing
 from tilewright.hw.window import WindowEngine
 from tilewright.isa.formats import Buffer, Gemm
 
@@ -24,7 +24,7 @@ class GemmEngine(WindowEngine):
     """A weight tile a cycle meets a vector for each of `pixels` outputs, which sum in registers.
 
     Only vectors that hold a byte inside the input take a cycle, except that an output's last tap
-    always takes one, and that outputs leave one a cycle.
+    always takes one, and that outputs leave one a cycle, or scaled ones in SCALING_CYCLES.
     """
 
     def __init__(self, config: Config) -> None:
@@ -40,8 +40,7 @@ class GemmEngine(WindowEngine):
         advance = Signal()
         piece = self._pieces(m, advance)
         if config.pixels == 1:
-            unsettled = lasting(m, piece.valid & piece.final, SETTLE, SETTLE, "unsettled")
-            m.d.comb += advance.eq(~(piece.closes & piece.accumulate & unsettled))
+            m.d.comb += advance.eq(~(piece.closes & self._too_soon(m, piece)))
             s, first = self._read(m, piece, weights), self._depths.gemm_stages
         else:
             s, first = self._read_pixels(m, piece, advance, weights), 0
@@ -49,8 +48,20 @@ class GemmEngine(WindowEngine):
         s, sums = s.then(), self._sum(m, s)
         if config.pixels > 1:
             s, sums = pixels.scatter(m, config, s, sums)
-        self._depths.expect(gemm_latency=self._write(m, s, sums, {}) - first)
+        scaled: block_scales.Planes = ()
+        if config.block_scales:
+            s, sums, scaled = block_scales.scale(m, config, s, sums, self.fill)
+        self._depths.expect(gemm_latency=self._write(m, s, sums, {}, scaled) - first)
         return m
+
+    def _too_soon(self, m: Module, piece: Stage) -> Expr:
+        """Whether an output must wait for its row, or for the multipliers of the scales."""
+        repeated, scaling = piece.final, Const(0)
+        if self._config.block_scales:
+            repeated, rest = repeated | piece.closes & piece.alone, SCALING_CYCLES - 1
+            scaling = lasting(m, piece.valid & piece.closes & piece.scaled, rest, rest, "scaling")
+        unsettled = lasting(m, piece.valid & repeated, SETTLE, SETTLE, "unsettled")
+        return piece.accumulate & unsettled | scaling
 
     def _pieces(self, m: Module, advance: Signal) -> Stage:
         """The reads of each tap that hold bytes inside the input."""
@@ -61,7 +72,7 @@ class GemmEngine(WindowEngine):
         m.submodules.spans = backlog = Backlog(tap, generator.room, self._depths.tap_fifo, wanted)
         skipped = Mux(tap.empty, 0, tap.first[within:])
         spans = backlog.stream(
-            *("closes", "final", "accumulate"),
+            *("closes", "final", "accumulate", *pacing(self._config)),
             address=fit(tap.address + skipped.shift_left(within), len(tap.address)),
             weight=fit(tap.weight + skipped.shift_left(self._tile_bits), len(tap.weight)),
             first=tap.first[:within],

@@ -7,15 +7,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from amaranth.hdl import Cat, Const, Module, Mux, Signal, Value
+from amaranth.utils import exact_log2
 
 from tilewright.config import Config
 from tilewright.hw import scratchpad
 from tilewright.hw.backlog import Backlog
 from tilewright.hw.bits import Expr, fit, select, span_mask, words
-from tilewright.hw.depths import ACCESS_STAGES, LEAD, NOTICE, READ_LATENCY, SETTLE, depths
+from tilewright.hw.depths import (
+    ACCESS_STAGES,
+    LEAD,
+    NOTICE,
+    READ_LATENCY,
+    SCALING_CYCLES,
+    SETTLE,
+    depths,
+)
 from tilewright.hw.loops import Loops
 from tilewright.hw.pipeline import Pipeline, Stage
 from tilewright.hw.streams import Fifo, Port, at_least, lasting, moves, stream_of
+from tilewright.hw.taps import pacing
 
 
 def gather(
@@ -32,7 +42,7 @@ def gather(
     # Nothing after this can overflow, since the array takes its pieces from the first stream.
     m.submodules.reads = backlog = Backlog(s, room, places)
     pieces, _ = backlog.head(
-        *("accumulate", "outputs", "final"),
+        *("accumulate", "outputs", "final", *pacing(config)),
         upper=s.first[-1],
         single=s.empty | s.first[-1] | ~s.last[-1],
         # A fault is reported where outputs are written, behind those of earlier instructions.
@@ -107,10 +117,14 @@ def _vectors(
     piece, second, step = pieces.payload, Signal(), Signal()
     ending = piece.single | second
     closes, final = ending & piece.closes, ending & piece.final
-    # Outputs are written one a cycle, so the next group must not close before they all are.
-    unwritten = lasting(m, step & closes, piece.outputs, config.pixels - 1, "unwritten")
-    most = config.pixels - 1 + SETTLE
-    unsettled = lasting(m, step & final, piece.outputs + SETTLE, most, "unsettled")
+    # Outputs are written in turn, so the next group must not close before they all are.
+    last, rest, repeated, longest = piece.outputs, Const(0), final, config.pixels
+    if config.block_scales:
+        last = Mux(piece.scaled, last.shift_left(exact_log2(SCALING_CYCLES)), last)
+        rest, repeated = Mux(piece.scaled, SCALING_CYCLES - 1, 0), final | closes & piece.alone
+        longest *= SCALING_CYCLES
+    unwritten = lasting(m, step & closes, last | rest, longest - 1, "unwritten")
+    unsettled = lasting(m, step & repeated, last + SETTLE, longest - 1 + SETTLE, "unsettled")
     m.d.comb += step.eq(arrived & ~(closes & (unwritten | piece.accumulate & unsettled)))
     m.d.comb += pieces.ready.eq(step & ending)
     with m.If(step):
@@ -136,17 +150,24 @@ def _vectors(
 def scatter(
     m: Module, config: Config, summed: Stage, sums: list[list[Value]]
 ) -> tuple[Stage, list[list[Value]]]:
-    """A stage with one output a cycle, and its values by plane. The first follows `summed`.
+    """A stage with the outputs in turn, and their values by plane. The first follows `summed`.
 
     `sums` are by pixel and then by plane, and whole when `summed` closes a group.
     """
     early = summed.before(LEAD - 1)
-    names = "acc", "outputs", "accumulate", "final", "fault"
+    names = ["acc", "outputs", "accumulate", "final", "fault"]
+    names += ("scaled", "scale") if config.block_scales else ()
     groups: Any = stream_of({name: getattr(early, name).shape() for name in names}).create()
     m.d.comb += [groups.valid.eq(early.valid & early.closes), *early.drive(groups.payload)]
-    loops = Loops(m, groups, Const(1), lambda group: [group.outputs], gapless=True)
+    resting = Signal() if config.block_scales else Const(0)
+    loops = Loops(m, groups, ~resting, lambda group: [group.outputs], gapless=True)
     (pixel,), group = loops.index, loops.item
-    s = early.then().led_by(groups.valid | loops.valid & ~loops.final)
+    going_on = ~loops.final
+    if config.block_scales:
+        # A scaled output keeps the multipliers for one more cycle.
+        m.d.sync += resting.eq(loops.stepping & group.scaled)
+        going_on = resting | going_on & ~group.scaled
+    s = early.then().led_by(groups.valid | loops.valid & going_on)
     s.bring(
         **loops.values(
             pixel=pixel, closes=Const(1), emits=Const(1), final=group.final & loops.final

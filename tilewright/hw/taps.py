@@ -21,6 +21,11 @@ _BLOCK, _ROW, _COLUMN = range(3)
 _SPAN = "address", "first", "last", "empty"
 
 
+def pacing(config: Config) -> tuple[str, ...]:
+    """What decides how soon an output of GEMM may follow another, beside `accumulate`."""
+    return ("scaled", "alone") if config.block_scales else ()
+
+
 class TapGenerator:
     """One tap in each cycle with `room`, and a gap of one between instructions.
 
@@ -28,6 +33,8 @@ class TapGenerator:
     input, unless it is `empty`. The taps of a column go from one that `opens` it to one that
     `closes` it, and then accumulator row `acc` is due if the column `emits`. The instruction's
     settings travel along; `final` marks its last tap, and `fault` an access out of range.
+
+    A `scaled` output has its own `scale` and `accumulate`, and may be `alone` in its block.
 
     With several pixels, a tap is one micro-op of up to that many consecutive outputs of a block,
     across rows: `outputs` more than the first. `pixels` then has those four values for each, and
@@ -82,7 +89,9 @@ class TapGenerator:
         emits = self._emits(loops) if self._kind is Alu else Const(1)
         # One bit more than the fields is enough to see the first row or tile out of range.
         acc = loops.register("acc", len(i.acc) + 1, lambda i: i.acc)
-        loops.update(acc, loops.inner_done(_COLUMN) & emits, acc + 1)
+        scales = self._kind is Gemm and config.block_scales
+        following = Mux(i.scaled & loops.inner_done(_BLOCK), i.acc, acc + 1) if scales else acc + 1
+        loops.update(acc, loops.inner_done(_COLUMN) & emits, following)
         if self._kind is Gemm:
             run, tiles, illegal = i.run, i.run[exact_log2(config.block_in) :], Const(0)
         else:
@@ -100,6 +109,8 @@ class TapGenerator:
             fault=illegal | (acc >= self._acc_depth),
             places=[[y, x, Const(1)]],
         )
+        if scales:
+            self._scale(loops, s)
         if self._pixels > 1:
             loops, s = self._group(loops, s, walking)
         closes = loops.at_limit[-1]
@@ -108,6 +119,18 @@ class TapGenerator:
         loops.update(uop, Const(1), Mux(closes, loops.item.uop, uop + 1))
         loops.update(opens, Const(1), closes)
         return s.bring(uop=uop, opens=opens, closes=closes)
+
+    def _scale(self, loops: Loops, s: Stage) -> None:
+        i = loops.item
+        scale = loops.affine("scale", len(i.scale) + 1, lambda i: i.scale, [Const(1)])
+        adding = loops.register("adding", 1, lambda i: i.accumulate)
+        loops.update(adding, loops.inner_done(_BLOCK) & i.scaled, Const(1))
+        s.bring(
+            scale=scale[:-1],
+            accumulate=adding,
+            alone=i.scaled & (Cat(i.rows, i.cols) == 0),
+            fault=s.fault | i.scaled & scale[-1],
+        )
 
     def _emits(self, loops: Loops) -> Expr:
         early = loops.register("early", len(loops.item.taps), lambda i: i.taps)

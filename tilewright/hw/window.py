@@ -24,6 +24,8 @@ class WindowEngine(wiring.Component):
 
     An instruction's rows all differ, but the next one's may repeat them. So an output that
     accumulates waits until the last instruction's rows have settled, and nothing is forwarded.
+    Scaled blocks repeat their rows too, but go so slowly that only an output that is `alone` in
+    its block comes round too soon.
     """
 
     instruction: Port
@@ -72,6 +74,8 @@ class WindowEngine(wiring.Component):
         m.d.comb += weights.listen(self.fill)
         early = s.before(lead)
         m.d.comb += [weights.read.eq(early.valid), weights.address.eq(early.weight)]
+        if weights.masked:
+            m.d.comb += weights.part.eq(early.part)
         # Padding becomes the zero point before that is taken off, which costs no LUT of its own.
         bits, early = self._config.input_bits, s.before(1)
         flip = (~early.unsigned).shift_left(bits - 1)
@@ -98,12 +102,13 @@ class WindowEngine(wiring.Component):
         s: Stage,
         values: Sequence[Sequence[Value]],
         others: Mapping[Reduction, Sequence[Sequence[Value]]],
+        scaled: Sequence[Sequence[Value]] = (),
     ) -> int:
         """Update the accumulators in stage `s` of a tap that ends an output.
 
         Returns the number of the stage that writes the row.
         """
-        accumulators = Accumulators(self._config, self._depth, list(others))
+        accumulators = Accumulators(self._config, self._depth, list(others), bool(scaled))
         m.submodules.accumulators = accumulators
         wiring.connect(m, wiring.flipped(self.drain), accumulators.drain)
         early, ending = s.before(VALUE_DELAY), s.before(self._depths.lead - 1)
@@ -113,7 +118,8 @@ class WindowEngine(wiring.Component):
             self.status.done.eq(ending.valid & ending.final),
             self.status.fault.eq(Mux(ending.valid & ending.fault, Fault.SRAM_RANGE, Fault.NONE)),
         ]
-        for name, planes in {"values": values, **{k.flag: v for k, v in others.items()}}.items():
+        named = {"values": values, **{k.flag: v for k, v in others.items()}}
+        for name, planes in (named | {"scaled": scaled} if scaled else named).items():
             for ports, plane in zip(getattr(accumulators, name), planes, strict=True):
                 m.d.comb += [port.eq(value) for port, value in zip(ports, plane, strict=True)]
         return s.number + 1

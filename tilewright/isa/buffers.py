@@ -98,6 +98,16 @@ def port_share(config: Config) -> int:
     return max(1 << (-(-longest // config.core_ports) - 1).bit_length(), least)
 
 
+def stored_scales(config: Config) -> Shape:
+    """SCALES as its memories hold it: a set in each row, of which GEMM takes half at a time.
+
+    Halves that come in separate beats of one port get a row each, which saves choosing.
+    """
+    bits, beats = config.block_out * SCALE_BITS, shape(Buffer.SCALES, config).beats
+    parts = 2 if SCALE_SETS < beats <= port_share(config) else 1
+    return Shape(config.weight_depth * parts, bits // parts, beats // SCALE_SETS // parts, 1)
+
+
 def sram_bytes(config: Config) -> int:
     """All on-chip memory: every copy of every buffer, the queues and the DMA's FIFOs."""
     shapes = [shape(buffer, config) for buffer in filled_buffers(config)]

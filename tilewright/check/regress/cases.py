@@ -23,7 +23,7 @@ CONFIGS: Mapping[str, Config] = {
     "oblong": Config(block_in=8, block_out=16),
     **{name: PRESETS[name] for name in ("reference", "small", "large")},
     "narrow": replace(PRESETS["tiny"], weight_bits=4, acc_bits=20),
-    "luts": replace(PRESETS["tiny"], lut_rows=2, lut_taps=1),
+    "luts": replace(PRESETS["tiny"], lut_rows=2, lut_taps=1, lut_lanes=1),
     # A row of weights takes all four ports, and one of parameters two and a half.
     "wide": replace(PRESETS["tiny"], block_out=8, post_lanes=2, pixels=3, dsp_chain=4, ports=4),
     "mixed": replace(
@@ -36,7 +36,7 @@ CONFIGS: Mapping[str, Config] = {
         post_lanes=4,
         ports=2,
     ),
-    "vector": replace(PRESETS["tiny"], vector_lanes=2, act_kib=16),
+    "vector": replace(PRESETS["tiny"], vector_lanes=2, block_scales=1, act_kib=16),
     # A beat holds two rows of a weight tile, and a bank has 32 bits for every lane.
     "vector-mixed": replace(
         PRESETS["tiny"],
@@ -46,6 +46,7 @@ CONFIGS: Mapping[str, Config] = {
         pixels=2,
         ports=2,
         vector_lanes=4,
+        block_scales=1,
         act_kib=16,
     ),
     "transformer": PRESETS["transformer"],

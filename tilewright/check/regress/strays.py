@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.config import Config
-from tilewright.isa.formats import Fault, Instruction, Load, Store
+from tilewright.isa.formats import Fault, Gemm, Instruction, Load, Store
 from tilewright.isa.layout import decode, layout
 from tilewright.isa.vector import INPUT_NAMES, OUTPUT_NAMES, Move, Vector
 from tilewright.runtime.backend import DeviceFault, Job
@@ -35,6 +35,7 @@ STRAYS: Mapping[str, _Kind] = {
     "MOVE reads past the end": _Kind(Move, ("src",), Fault.SRAM_RANGE),
     "MOVE writes past the end": _Kind(Move, ("dst",), Fault.SRAM_RANGE),
     "tiles past WEIGHTS": _Kind(Move, ("weight",), Fault.SRAM_RANGE),
+    "sets past SCALES": _Kind(Gemm, ("scale",), Fault.SRAM_RANGE),
 }
 
 

@@ -46,7 +46,7 @@ class Meter:
         if ceiling := dram_timing(None, self.platform).bytes_per_cycle:
             name += f" under {ceiling:g} bytes a cycle"
         # These lengthen pipelines, so a result carries over but a count of cycles does not.
-        built = [key for key in ("lut_rows", "lut_taps") if getattr(self.config, key)]
+        built = [key for key in ("lut_rows", "lut_taps", "lut_lanes") if getattr(self.config, key)]
         counts = {"dsp_chain": self.config.dsp_chain, "ports": self.config.core_ports}
         built += [f"{key} {n}" for key, n in counts.items() if n != getattr(Config, key)]
         return f"{name} with {' and '.join(built)}" if built else name
