@@ -89,7 +89,7 @@ def dsp_blocks(config: Config, family: str, lut_rows: int, lut_taps: int) -> int
 def lut_multipliers(config: Config, lut_rows: int, lut_taps: int) -> float:
     """The 7-series LUTs of one plane's multipliers that take no DSP block."""
     in_rows = 6 * config.weight_bits * lut_rows * config.pixels * config.block_out
-    return in_rows + 75 * _alu_in_luts(config, lut_taps)
+    return in_rows + 63 * _alu_in_luts(config, lut_taps)
 
 
 def _alu_in_luts(config: Config, lut_taps: int) -> int:

@@ -14,7 +14,7 @@ from tilewright.hw.buffers import FilledBuffer
 from tilewright.hw.depths import BUFFER_LATENCY, SETTLE
 from tilewright.hw.pipeline import Stage
 from tilewright.hw.reductions import Reduction, reductions
-from tilewright.hw.shift_add import shift_and_add
+from tilewright.hw.shift_add import multiply
 from tilewright.hw.streams import lasting, moves
 from tilewright.hw.taps import TapGenerator
 from tilewright.hw.window import WindowEngine
@@ -89,14 +89,13 @@ class AluEngine(WindowEngine):
         splits = [config.lut_taps + (lane < config.lut_lanes) for lane in range(config.block_out)]
         lanes = list(zip(s.weights, splits, strict=True))
         s = s.then(
-            digits=[[words(each, 2) for each in lane[:split]] for lane, split in lanes] * planes,
+            in_luts=[lane[:split] for lane, split in lanes],
             factors=[lane[split:] for lane, split in lanes],
         )
         in_luts: list[list[Value]] = [[] for _ in s.xs]
         if any(splits):
-            multiples = [[x, x.shift_left(1), x + x.shift_left(1)] for x in s.xs]
-            s = shift_and_add(s.then(multiples=multiples), 2)
-            in_luts, s = s.products, s.before(1)
+            made = multiply(s.view(factors=s.in_luts * planes))
+            in_luts, s = made.products, s.after(made.number - 1 - s.number)
         operands = zip(s.xs, s.factors * planes, strict=True)
         s = s.then(products=[[x * weight for weight in lane] for x, lane in operands])
         return s.bring(products=[a + b for a, b in zip(in_luts, s.products, strict=True)])

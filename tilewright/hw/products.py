@@ -118,7 +118,7 @@ def in_luts(config: Config, read: Stage, rows: Sequence[Value]) -> Stage | None:
         multiples=[[x, y, x + y] for xs in s.xs for x, y in zip(xs[::2], xs[1::2], strict=True)],
         digits=digits * len(s.xs),
     )
-    s = shift_and_add(s, 1)
+    s = shift_and_add(s)
     biased = [[each[:field] ^ 1 << field - 1 for each in group] for group in s.products]
     sums = [
         [
