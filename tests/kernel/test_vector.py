@@ -196,6 +196,6 @@ def test_other_configs_say_what_they_lack():
     for call, *arguments in (*calls, (k.push, Move(src=0, cols=1))):
         with pytest.raises(StreamError, match=r"needs the vector unit.*`transformer`"):
             call(*arguments)
-    k = Kernel(replace(TINY_VECTOR, weight_bits=4))
+    k = Kernel(replace(TINY_VECTOR, weight_bits=4, block_scales=0))
     with pytest.raises(StreamError, match="weight_bits = 8"):
         k.copy(k.weights((4, 4)), on_chip(k, np.ones((4, 4), np.int8)))

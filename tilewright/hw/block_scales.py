@@ -18,7 +18,7 @@ from tilewright.hw.streams import Port
 from tilewright.isa.buffers import Shape, port_share, stored_scales
 from tilewright.isa.formats import BLOCK_SUM_BITS, SCALE_BITS, SCALE_SETS, SCALE_SHIFT, Buffer
 
-Planes = Sequence[Sequence[Value]]
+Planes = list[list[Value]]
 
 
 class ScaleBuffer(FilledBuffer):

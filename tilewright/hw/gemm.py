@@ -48,7 +48,7 @@ class GemmEngine(WindowEngine):
         s, sums = s.then(), self._sum(m, s)
         if config.pixels > 1:
             s, sums = pixels.scatter(m, config, s, sums)
-        scaled: block_scales.Planes = ()
+        scaled: block_scales.Planes = []
         if config.block_scales:
             s, sums, scaled = block_scales.scale(m, config, s, sums, self.fill)
         self._depths.expect(gemm_latency=self._write(m, s, sums, {}, scaled) - first)
@@ -56,7 +56,8 @@ class GemmEngine(WindowEngine):
 
     def _too_soon(self, m: Module, piece: Stage) -> Expr:
         """Whether an output must wait for its row, or for the multipliers of the scales."""
-        repeated, scaling = piece.final, Const(0)
+        repeated = piece.final
+        scaling: Expr = Const(0)
         if self._config.block_scales:
             repeated, rest = repeated | piece.closes & piece.alone, SCALING_CYCLES - 1
             scaling = lasting(m, piece.valid & piece.closes & piece.scaled, rest, rest, "scaling")

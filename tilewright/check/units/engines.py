@@ -108,7 +108,7 @@ class Surroundings:
 
     async def _drain(self, i: Window) -> None:
         bench, sums = self._bench, self._state.acc[Source[i.engine.name]]
-        for row in range(i.acc, i.acc + i.blocks * i.rows * i.cols):
+        for row in range(i.acc, i.acc + i.acc_rows):
             bench["drain__request__valid"], bench["drain__request__payload"] = 1, row
             await bench.until(lambda: bench["drain__request__ready"])
             bench["drain__request__valid"] = 0
