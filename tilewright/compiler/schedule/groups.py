@@ -17,6 +17,7 @@ from tilewright.compiler.schedule.bands import Bands, Key, plan_bands
 from tilewright.compiler.schedule.conflicts import Demand, check_neighbours, conflict, overflow
 from tilewright.compiler.schedule.cost import Load
 from tilewright.compiler.schedule.flow import Flow
+from tilewright.compiler.schedule.overlap import Lopsided, is_spilling, lopsided
 from tilewright.compiler.schedule.repeats import Repeats
 from tilewright.compiler.schedule.spec import DEFAULT, Schedule, ScheduleError
 from tilewright.compiler.schedule.unit import Unit
@@ -42,6 +43,10 @@ the keys. So they go through DRAM only if the bands would otherwise have very fe
 _STEPS = (1, 2, 3, 4, 6, 7, 8, 12, 14, 16, 24, 28, 32, 48, 56, 64)
 
 Kept = frozenset[Storage]
+_State = tuple[Kept, str]
+"""With the engine of the last group, if the next could run beside it."""
+_START: _State = frozenset(), ""
+_BALANCED = Lopsided()
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,8 @@ class _Path:
     group: Group | None = None
     kept: Kept = frozenset()
     before: "_Path | None" = None
+    spare: Lopsided = _BALANCED
+    """What is left of its last group for the next one to hide."""
 
     def moves(self) -> Iterator[tuple[Group, Kept]]:
         """From the last to the first."""
@@ -114,6 +121,10 @@ class _Path:
         while path.group and path.before:
             yield path.group, path.kept
             path = path.before
+
+
+def _cheapest(paths: Mapping[_State, _Path]) -> _Path:
+    return min(paths.values(), key=lambda path: path.cycles)
 
 
 def plan_groups(
@@ -147,12 +158,13 @@ class _Search:
         # Other configs keep their released streams.
         self.repeats = Repeats(flow, self.wanted) if config.vector_lanes else None
         self.alone: dict[int, float] = {}
+        self.overlaps = bool(config.vector_lanes) and any(map(is_spilling, flow.units))
 
     def run(self, most: int) -> tuple[list[Group], Kept]:
         """`best[n]` holds a path through the first n units for each set of tensors left waiting."""
         count = len(self.flow.units)
-        best: list[dict[Kept, _Path]] = [{} for _ in range(count + 1)]
-        best[0][frozenset()] = _Path(0)
+        best: list[dict[_State, _Path]] = [{} for _ in range(count + 1)]
+        best[0][_START] = _Path(0)
         for start in range(count):
             if self.repeats:
                 last = (path.group for path in best[start].values() if path.group)
@@ -161,39 +173,44 @@ class _Search:
                 self._extend(best[start], option, best[option.group.span.stop])
         if not best[count]:
             raise self._dead_end(max(start for start in range(count) if best[start]))
-        moves = list(best[count][frozenset()].moves())[::-1]
+        moves = list(_cheapest(best[count]).moves())[::-1]
         return [group for group, _ in moves], frozenset().union(*(kept for _, kept in moves))
 
     def _worth_trying(
-        self, best: Sequence[dict[Kept, _Path]], start: int, most: int
+        self, best: Sequence[dict[_State, _Path]], start: int, most: int
     ) -> Iterator[_Option]:
         """In a block that repeats, the groups that won before, so long as they lead on."""
         if self.repeats and self.repeats.familiar[start]:
             if not self.repeats.familiar[start - 1]:
-                way = min(best[start].values(), key=lambda path: path.cycles).moves()
+                way = _cheapest(best[start]).moves()
                 self.repeats.learn((x.span, x.bands.steps if x.bands else 0) for x, _ in way)
             for span, steps in self.repeats.known(start):
                 yield from self._banded(span, [steps]) if steps else self._streamed(start)
             # Only with nothing kept on chip is there sure to be a way on.
-            if any(frozenset() in paths for paths in best[start + 1 :]):
+            if any(not kept for paths in best[start + 1 :] for kept, _ in paths):
                 return
         yield from self._options(start, most)
 
-    def _extend(self, paths: dict[Kept, _Path], option: _Option, ends: dict[Kept, _Path]) -> None:
+    def _extend(self, paths: dict[_State, _Path], option: _Option, ends: dict[_State, _Path]) -> None:
         """Add a group to each path. Of those that end in one state, the cheapest stays."""
         group, least = option.group, option.load.cycles(option.streamed_beats, 0, 0)
-        choices = self._choices(group)
-        for before, path in paths.items():
+        choices, own = self._choices(group), _BALANCED
+        if self.overlaps:
+            own = lopsided(group.units, option.load, group.bands and group.bands.steps)
+        for (before, _), path in paths.items():
             if not group.bands and any(view.storage in before for view in group.units[0].inputs):
                 continue  # It would look in DRAM for a tensor that never went there.
             waiting = frozenset(each for each in before if group.outlived_by(each, self.flow))
             for chosen in choices:
-                after = waiting | chosen
+                kept = before | chosen
+                roomy = own.engine and 2 * self._used(group, kept) <= capacity(self.config)
+                spare = own if roomy else _BALANCED
+                hidden, after = spare.hidden_by(path.spare), (waiting | chosen, spare.engine)
                 to_beat = ends[after].cycles if after in ends else math.inf
-                if path.cycles + least < to_beat:
-                    total = path.cycles + self._cycles(option, before | chosen)
+                if path.cycles + least - hidden < to_beat:
+                    total = path.cycles + self._cycles(option, kept) - hidden
                     if total < to_beat:
-                        ends[after] = _Path(total, group, before | chosen, path)
+                        ends[after] = _Path(total, group, kept, path, spare.less(hidden))
 
     def _dead_end(self, start: int) -> ScheduleError:
         if start not in self.too_large:
@@ -300,13 +317,16 @@ class _Search:
         free = [storage for storage in results if storage not in self.keep]
         return [told.union(each) for n in range(len(free) + 1) for each in combinations(free, n)]
 
+    def _used(self, group: Group, kept: Kept) -> int:
+        """The bytes of the scratchpad."""
+        rings = group.buffers(self.flow, kept, self.config).values()
+        return sum(map(self.sizes.__getitem__, kept)) + sum(n + -n % self.bank_row for n in rings)
+
     def _cycles(self, option: _Option, kept: Kept) -> float:
         """With the traffic of all that is neither kept nor passed on; infinite if it cannot fit."""
         group = option.group
         rings = group.buffers(self.flow, kept, self.config)
-        used = sum(self.sizes[storage] for storage in kept)
-        used += sum(size + -size % self.bank_row for size in rings.values())
-        if not self._fits(group.span.start, used):
+        if not self._fits(group.span.start, self._used(group, kept)):
             return math.inf
         loaded = first_band = 0
         for key in rings:
