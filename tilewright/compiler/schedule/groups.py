@@ -191,7 +191,9 @@ class _Search:
                 return
         yield from self._options(start, most)
 
-    def _extend(self, paths: dict[_State, _Path], option: _Option, ends: dict[_State, _Path]) -> None:
+    def _extend(
+        self, paths: dict[_State, _Path], option: _Option, ends: dict[_State, _Path]
+    ) -> None:
         """Add a group to each path. Of those that end in one state, the cheapest stays."""
         group, least = option.group, option.load.cycles(option.streamed_beats, 0, 0)
         choices, own = self._choices(group), _BALANCED
