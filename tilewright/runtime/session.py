@@ -30,7 +30,6 @@ BAD_ATTRIBUTES = ArithmeticError, AttributeError, LookupError, TypeError, ValueE
 """What rules and kernels raise on attributes of types that no importer gives, but a bundle can."""
 
 _CLOSED = "the model was closed by another thread; close it only when all have finished"
-_INDEXED = "GATHER", "EMBEDDING_LOOKUP", "SCATTER"
 _T = TypeVar("_T")
 
 
@@ -245,7 +244,7 @@ class Session:
         except DeviceFault as fault:
             if fault.fault == Fault.INDEX_RANGE and fault.index < len(stream.layers):
                 layer = self._program.layers[stream.layers[fault.index]]
-                if layer.ops[0].upper() in _INDEXED:
+                if "dma" in layer.where:  # And not a table of the vector unit.
                     raise InputError(
                         f"{layer.ops[0]} {layer.name!r} was given an index outside its table; "
                         "check the inputs that its indices come from"
