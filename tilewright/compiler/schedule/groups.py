@@ -198,7 +198,7 @@ class _Search:
         group, least = option.group, option.load.cycles(option.streamed_beats, 0, 0)
         choices, own = self._choices(group), _BALANCED
         if self.overlaps:
-            own = lopsided(group.units, option.load, group.bands and group.bands.steps)
+            own = lopsided(group.units, option.load, group.bands.steps if group.bands else None)
         for (before, _), path in paths.items():
             if not group.bands and any(view.storage in before for view in group.units[0].inputs):
                 continue  # It would look in DRAM for a tensor that never went there.
