@@ -64,9 +64,15 @@ def decoder_graph(
 
 
 def decoder_inputs(graph: Graph, ids: Sequence[int], position: int) -> list[Array]:
-    """For tokens from `position` on. Padding goes to later rows, which no real token sees."""
-    (tokens,) = graph.inputs[0].shape
     context = next(op.output.shape[-1] for op in graph.ops if op.kind == "CAUSAL_MASK")
+    return step_inputs(graph.inputs, context, ids, position)
+
+
+def step_inputs(
+    inputs: Sequence[Tensor], context: int, ids: Sequence[int], position: int
+) -> list[Array]:
+    """For tokens from `position` on. Padding goes to later rows, which no real token sees."""
+    (tokens,) = inputs[0].shape
     if not 1 <= len(ids) <= tokens or not 0 <= position <= context - tokens:
         raise InputError(
             f"this step takes 1 to {tokens} tokens at a position from 0 to {context - tokens}, "
@@ -74,7 +80,7 @@ def decoder_inputs(graph: Graph, ids: Sequence[int], position: int) -> list[Arra
         )
     padded = [*ids, *[0] * (tokens - len(ids))]
     given = padded, range(position, position + tokens), [len(ids) - 1]
-    return [np.array(each, np.int32) for each in given[: len(graph.inputs)]]
+    return [np.array(each, np.int32) for each in given[: len(inputs)]]
 
 
 def _result_of(matrix: Matrix, normed: Tensor, gain: float = 1) -> Tensor:

@@ -84,18 +84,25 @@ def bar(text: str, total: float | None) -> Iterator[Advance]:
         yield _plain_bar(text, total)
 
 
-def track(items: Collection[_T], text: str) -> Iterator[_T]:
-    """The items, with a bar that follows them. Work on each item shows nothing of its own."""
+@contextmanager
+def alone(text: str, total: float | None = None) -> Iterator[Advance]:
+    """As `bar`, for work whose parts show nothing of their own."""
     global _enabled
     was_enabled = _enabled
-    with bar(text, len(items)) as advance:
+    with bar(text, total) as advance:
         try:
             _enabled = False
-            for item in items:
-                yield item
-                advance(1)
+            yield advance
         finally:
             _enabled = was_enabled
+
+
+def track(items: Collection[_T], text: str) -> Iterator[_T]:
+    """The items, with a bar that follows them. Work on each item shows nothing of its own."""
+    with alone(text, len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 def _plain_bar(text: str, total: float | None) -> Advance:

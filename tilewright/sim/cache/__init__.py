@@ -26,22 +26,26 @@ def cache_dir() -> Path:
     return Path(chosen).absolute() if chosen else platformdirs.user_cache_path("tilewright")
 
 
-def cached_build(name: str, key: Iterable[str | bytes], build: Callable[[Path], None]) -> Path:
+def find(name: str, key: Iterable[str | bytes]) -> Path | None:
+    """The finished folder for this key, if it is there and whole."""
+    folder = _folder(name, key)
+    return folder if entries.hold(folder) else None
+
+
+def cached_build(
+    name: str, key: Iterable[str | bytes], build: Callable[[Path], None], anew: bool = False
+) -> Path:
     """The finished folder for this key, which `build` fills if it is missing or damaged.
 
     `build` gets an empty folder that is renamed afterwards, so it must not record that path.
-    Nothing may write to the finished folder.
+    Nothing may write to the finished folder, but one that is built `anew` takes its place.
     """
-    digest = hashlib.sha256()
-    for part in key:
-        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
-    folder = cache_dir() / f"{name}-{digest.hexdigest()[:24]}"
-    limit = eviction.limit_bytes()
+    folder, limit = _folder(name, key), eviction.limit_bytes()
     try:
-        if not entries.hold(folder):
+        if anew or not entries.hold(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             eviction.clear_abandoned(folder.parent)
-            _build_once(folder, build)
+            _build_once(folder, build, anew)
             eviction.evict(folder.parent, limit)
     except filelock.Timeout:
         raise ToolError(
@@ -55,7 +59,14 @@ def cached_build(name: str, key: Iterable[str | bytes], build: Callable[[Path], 
     return folder
 
 
-def _build_once(folder: Path, build: Callable[[Path], None]) -> None:
+def _folder(name: str, key: Iterable[str | bytes]) -> Path:
+    digest = hashlib.sha256()
+    for part in key:
+        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return cache_dir() / f"{name}-{digest.hexdigest()[:24]}"
+
+
+def _build_once(folder: Path, build: Callable[[Path], None], anew: bool) -> None:
     lock = eviction.build_lock(folder)
     try:
         lock.acquire(blocking=False)
@@ -63,9 +74,9 @@ def _build_once(folder: Path, build: Callable[[Path], None]) -> None:
         with progress.status(f"Waiting for another process to build {folder.name}"):
             lock.acquire(LOCK_SECONDS)
     try:
-        if entries.hold(folder):
+        if not anew and entries.hold(folder):
             return
-        if (folder / entries.SEAL).exists():
+        if not anew and (folder / entries.SEAL).exists():
             progress.notice(f"warning: {folder} is damaged, and is built again")
         partial = entries.scratch(folder)
         try:
