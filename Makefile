@@ -20,7 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check lint test-slow docs dist lock clean
 .PHONY: bench bench-boards bench-timing bench-tune bench-explore formal mutation networks resnet18
-.PHONY: regress regress-graphs regress-streams
+.PHONY: bench-llm regress regress-graphs regress-streams
 .PHONY: synth timing check-estimate bitstream-config bitstream
 
 demo: $(INSTALLED)
@@ -47,6 +47,10 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.cores
 	$(BIN)/python -m benchmarks.boards
+	$(BIN)/python -m benchmarks.language speed
+
+bench-llm: $(INSTALLED)
+	$(BIN)/python -m benchmarks.language perplexity cycles
 
 bench-boards: $(INSTALLED)
 	$(BIN)/python -m benchmarks.max_boards

@@ -10,7 +10,7 @@ validation:
 nav:
   - index.md
   - vta.md
-  - Running models: [models.md, onnx.md, pytorch.md, quantisation.md, axes.md, tvm.md]
+  - Running models: [models.md, onnx.md, pytorch.md, quantisation.md, axes.md, language-models.md, tvm.md]
   - Making them faster: [profiling.md, tuning.md, exploring.md]
   - Shaping the hardware: [configs.md, precision.md, cores.md]
   - Shipping: [boards.md, ulx3s.md, deploying.md]

@@ -9,7 +9,7 @@ import grimp
 
 ROOT = Path(__file__).parents[1]
 PACKAGE, TESTS = ROOT / "tilewright", ROOT / "tests"
-MOST_FOLDERS, MOST_MODULES = 16, 4
+MOST_FOLDERS, MOST_MODULES = 17, 4
 NOT_MIRRORS = {"helpers", "released", "verification"}
 
 

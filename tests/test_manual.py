@@ -18,7 +18,9 @@ from tilewright.config import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC_MODULES = [f"tilewright{n}" for n in ("", ".kernel", ".extend", ".extend.engines", ".tvm")]
+PUBLIC_MODULES = [
+    f"tilewright{n}" for n in ("", ".kernel", ".extend", ".extend.engines", ".tvm", ".llm")
+]
 
 
 def blocks(page, language):

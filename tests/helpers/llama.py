@@ -1,7 +1,10 @@
 """A small seeded model of the Llama family, and its forward pass in plain floats."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
+from tilewright.llm.checkpoint import MATRICES, NORMS
 from tilewright.llm.llama import BLOCK, Architecture, Layer, Llama, Matrix
 
 
@@ -95,3 +98,22 @@ def forward(model, tokens, trace=None):
                 "x": x,
             }
     return dense(model.head, norm(x, model.norm))
+
+
+def in_floats(checkpoint, change=lambda name, weights: weights):
+    """What `forward` needs of a Llama, with a checkpoint's weights unrounded."""
+
+    def matrix(name):
+        bias = checkpoint.floats(f"{name}.bias") if f"{name}.bias" in checkpoint.tensors else None
+        return SimpleNamespace(floats=lambda: change(name, checkpoint.floats(name)), bias=bias)
+
+    sizes = checkpoint.architecture
+    layers = tuple(
+        Layer(
+            **{part: matrix(f"layers.{n}.{part}") for part in MATRICES},
+            **{part: checkpoint.floats(f"layers.{n}.{part}") for part in NORMS},
+        )
+        for n in range(sizes.layers)
+    )
+    head = matrix("head" if "head" in checkpoint.tensors else "embedding")
+    return Llama(sizes, matrix("embedding"), layers, checkpoint.floats("norm"), head)

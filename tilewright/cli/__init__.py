@@ -13,7 +13,7 @@ from tilewright.support.dump import printable
 
 # Modules are imported only when needed: a board has NumPy, and none of the compiler's packages.
 _COMMANDS = (
-    *("demo", "run", "compile", "inspect", "verify", "eval"),
+    *("demo", "run", "compile", "inspect", "verify", "eval", "chat"),
     *("generate", "boards", "bitstream-config", "bitstream", "selftest"),
     *("serve", "export-c", "bridge"),
     *("tune", "explore", "sweep", "profile", "asm", "disasm", "doctor"),

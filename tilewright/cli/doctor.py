@@ -23,6 +23,7 @@ _EXTRAS = {
     "serial": "--device serial:PORT",
     "synth": "resource counts by synthesis",
     "ulx3s": "the ULX3S bitstream",
+    "llm": "tilewright chat, and eval --text",
     "torch": "PyTorch modules and .pt2 files",
     "tvm": "the Relax back end",
 }

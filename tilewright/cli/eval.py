@@ -1,4 +1,4 @@
-"""Measure a classifier's accuracy on a labelled set."""
+"""Measure a classifier's accuracy on a labelled set, or a language model's perplexity."""
 
 import argparse
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.api import compile_graph
-from tilewright.cli import loading, options, target
+from tilewright.cli import language, loading, options, target
 from tilewright.cli.inputs import matched
 from tilewright.errors import InputError
 from tilewright.frontend.data.arrays import read_array
@@ -16,25 +16,59 @@ from tilewright.runtime.inputs import Port, input_ports, refuse_nan
 from tilewright.support import progress
 
 _TOP = (1, 5)
+_FOR_TEXT = {"text", "max_tokens", "bits", "context", "device"}
+_FOR_BOTH = {"model", "config", "board", "backend", "execute", "refuse"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model(parser)
-    options.add_backend(parser)
+    options.add_device(parser)
     parser.add_argument(
         "--input",
         action="append",
         type=Given.parse,
-        required=True,
         metavar="[NAME=]X.npy",
         help="samples along the first axis; once for each input, or one .npz for all",
     )
+    parser.add_argument("--targets", type=Path, metavar="Y.npy", help="each sample's class number")
     parser.add_argument(
-        "--targets", type=Path, required=True, metavar="Y.npy", help="each sample's class number"
+        "--text",
+        type=Path,
+        metavar="FILE",
+        help="UTF-8 text to give the perplexity of; MODEL is then as for `tilewright chat`",
     )
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="only the text's first so many")
+    language.add_flags(parser)
+    parser.set_defaults(refuse=parser.error)
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    flags = {name for name, value in vars(arguments).items() if value is not None}
+    if arguments.text is None:
+        if not flags >= {"input", "targets"}:
+            arguments.refuse("give --input and --targets, or --text for a language model")
+        if strays := flags & _FOR_TEXT:
+            arguments.refuse(f"--{min(strays).replace('_', '-')} goes only with --text")
+        return _accuracy(arguments)
+    if strays := flags - _FOR_TEXT - _FOR_BOTH:
+        arguments.refuse(f"--{min(strays).replace('_', '-')} does not go with --text")
+    return _perplexity(arguments)
+
+
+def _perplexity(arguments: argparse.Namespace) -> int:
+    try:
+        with arguments.text.open(encoding="utf-8-sig") as file:
+            text = language.read_text(file, str(arguments.text))
+    except OSError as error:
+        raise InputError(f"cannot read {arguments.text}: {error.strerror}") from None
+    with language.opened(arguments) as model:
+        perplexity = model.perplexity(text, max_tokens=arguments.max_tokens)
+        count = len(model.encode(text)[: arguments.max_tokens])
+    print(f"perplexity: {perplexity:.3f} ({count:,} tokens)")
+    return 0
+
+
+def _accuracy(arguments: argparse.Namespace) -> int:
     wanted = target.chosen(arguments)
     source = loading.read_graph(arguments)
     ports = input_ports(source)

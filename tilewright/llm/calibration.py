@@ -4,11 +4,13 @@ It only guides the rounding of weights. No reply is computed here.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.resources import files
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tilewright.errors import ModelError
 from tilewright.llm.checkpoint import Checkpoint
 from tilewright.llm.llama import Floats
 from tilewright.llm.vocabulary import Vocabulary
@@ -24,8 +26,9 @@ def passages(vocabulary: Vocabulary) -> list[list[int]]:
     for number, passage in enumerate(text.split("\n---\n")):
         question, _, answer = passage.partition("\n")
         start = vocabulary.start
-        if number % 4 == 1 and vocabulary.template:
-            start = vocabulary.encode_chat([{"role": "user", "content": question}])
+        if number % 4 == 1:
+            with suppress(ModelError):  # Plain text needs no template.
+                start = vocabulary.encode_chat([{"role": "user", "content": question}])
         found.append([*start, *vocabulary.encode(answer)])
     return found
 

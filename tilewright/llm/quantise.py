@@ -1,16 +1,18 @@
 """From a checkpoint to a Llama whose every matrix has the bits that were chosen for it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 
-from tilewright.errors import InputError
+from tilewright.errors import InputError, ModelError
 from tilewright.llm import rounding
 from tilewright.llm.calibration import Reading
 from tilewright.llm.checkpoint import MATRICES, NORMS, Checkpoint
-from tilewright.llm.llama import Architecture, Floats, Layer, Llama, Matrix
+from tilewright.llm.llama import BLOCK, Architecture, Floats, Layer, Llama, Matrix
+from tilewright.runtime.bundle.format import MAX_FILE_BYTES
 from tilewright.support import progress
 
 Bits = int | Mapping[str, int]
@@ -55,6 +57,7 @@ def quantise(checkpoint: Checkpoint, bits: Bits = 8) -> Llama:
         for name in _narrow(bits, sizes.layers)
         if checkpoint.tensors[head_name if name == "head" else name].bits != 4
     }
+    _require_room(checkpoint, narrow, head_name)
     reading, layers = Reading(checkpoint) if narrow else None, []
     for number in progress.track(range(sizes.layers), "Rounding the weights"):
         prefix = f"layers.{number}."
@@ -69,6 +72,20 @@ def quantise(checkpoint: Checkpoint, bits: Bits = 8) -> Llama:
     elif head_name == "head":
         head = _plain(checkpoint.read("head"))
     return Llama(sizes, embedding, tuple(layers), norm, head)
+
+
+def _require_room(checkpoint: Checkpoint, narrow: set[str], head_name: str) -> None:
+    """Before minutes of rounding. A tied head is stored again, in the array's tiles."""
+    tensors = {**checkpoint.tensors, "head": checkpoint.tensors[head_name]}
+    size = sum(
+        math.prod(each.shape) // BLOCK * (2 + 4 * (4 if name in narrow else each.bits or 8))
+        for name, each in tensors.items()
+    )
+    if size > MAX_FILE_BYTES:
+        raise ModelError(
+            f"the model's weights would take {size / 2**30:.1f} GiB, and a program may have 2; "
+            "use 4 bits, or a smaller model"
+        )
 
 
 def _plain(stored: Floats | Matrix) -> Matrix:
