@@ -9,8 +9,12 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import tilewright
+from tests.helpers.host_runner import HostRunner
 from tests.helpers.modules import assert_near, cnn
-from tilewright.errors import InputError, ModelError
+from tilewright import frontend
+from tilewright.errors import InputError, ModelError, TilewrightWarning
+from tilewright.frontend.cut import WHOLE
+from tilewright.frontend.pytorch.module import capture
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +58,12 @@ class Nested(nn.Module):
         assert labels is None
         y = self.dense(x + extra["shift"]) * (2 if doubled else 1)
         both = torch.stack([y, y.relu()])
-        return {"x": y, "more": (both, None, Pair(y.sum(1).squeeze(), "kept")), "table": self.table}
+        return {
+            "x": y,
+            "more": (both, None, Pair(y.sum(1).squeeze(), "kept")),
+            "table": self.table,
+            "cache": object(),
+        }
 
 
 def test_named_and_nested_values_in_half_precision():
@@ -67,15 +76,17 @@ def test_named_and_nested_values_in_half_precision():
         "x": x[:32],
         "doubled": True,
     }
-    model = tilewright.compile(net, calibration=data)
+    with pytest.warns(TilewrightWarning, match="as 'cache', which is left out"):
+        model = tilewright.compile(net, calibration=data)
     assert [each.name for each in model.inputs] == ["x", "extra.shift"]
     assert [each.name for each in model.outputs] == ["output.x", "more.0", "more.2.total", "table"]
     assert net.table.dtype == dtype
     for rows in slice(32, 33), slice(32, 35):
         first, extra = x[rows].to(dtype), {"shift": shift[rows].to(dtype)}
-        ours = model(first, extra=extra, labels=torch.zeros(1))
+        with pytest.warns(TilewrightWarning, match="compiled without 'labels'"):
+            ours = model(first, extra=extra, labels=torch.zeros(1))
         theirs = net(first, extra=extra, doubled=True)
-        assert ours["more"][1] is None and ours["more"][2].note == "kept"
+        assert ours["more"][1] is ours["cache"] is None and ours["more"][2].note == "kept"
         assert_near(ours["more"][2].total, theirs["more"][2].total, error=0.1)
         for pick in (lambda y: y["x"], lambda y: y["more"][0], lambda y: y["table"]):
             assert_near(pick(ours), pick(theirs))
@@ -127,6 +138,31 @@ def test_refusals(make, message, capfd):
         tilewright.compile(net, calibration=torch.randn(4, 4))
     assert net.training and not any(each.any() for each in net.buffers())
     assert capfd.readouterr() == ("", "")
+
+
+class Assigning(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        y[:, 1:3] = torch.cdist(x[:, None, :2], x[:, 2:].view(-1, 2, 2))[:, 0]
+        y[..., 0] += 1
+        y[y > 1.5] = 0
+        return y
+
+
+def test_assignments_to_slices_and_masks():
+    net, x = Assigning(), torch.randn(4, 6)
+    graph = frontend.read(capture(net, x, None, None, {}, WHOLE).source)
+    for each in x.split(1):
+        np.testing.assert_allclose(*HostRunner(graph).run(each.numpy()), net(each), atol=1e-5)
+
+
+def test_a_graph_that_is_not_the_modules_is_noticed():
+    class TwoFaced(nn.Linear):
+        def forward(self, x):
+            return super().forward(-x if torch.compiler.is_exporting() else x)
+
+    with pytest.warns(TilewrightWarning, match="gives another 'output' than in PyTorch"):
+        tilewright.compile(TwoFaced(4, 4), calibration=torch.randn(4, 4))
 
 
 def test_a_module_needs_calibration():

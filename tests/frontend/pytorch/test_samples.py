@@ -27,7 +27,7 @@ def two(x, mask):
 
 
 def optional(x=None, mask=None, labels=None, **more):
-    return one(x if mask is None else x * mask)
+    return one(x if mask is None else x * mask.view_as(x))
 
 
 def of_dict(batch):
@@ -42,7 +42,7 @@ def read(function, given):
     def run(call, tensors):
         return call.filled(list(tensors.values())).apply(function)
 
-    return samples.read(given, Forward(function), run, rows=1)
+    return samples.read(given, Forward(function), run, rows=1, fit=dict)
 
 
 def records(**columns):
@@ -74,6 +74,8 @@ FORMS = {
     "loader of dicts": (two, DataLoader(list(zip(records(x=X, mask=M), Y)), 4), BOTH),
     "optional, with labels": (optional, DataLoader(LABELLED, 4), ALONE),
     "optional, both": (optional, DataLoader(TensorDataset(X, M, Y), 4), BOTH),
+    "optional, with labels in their place": (optional, (X, M, Y), BOTH),
+    "optional, with labels in another's": (optional, (X, Y), ALONE),
     "optional, by name": (optional, {"labels": Y, **BOTH}, BOTH),
     "a dict as the argument": (of_dict, BOTH, {"batch.x": X, "batch.mask": M}),
     "a list as the argument": (of_list, [[X, M]], {"xs.0": X, "xs.1": M}),
@@ -94,6 +96,13 @@ def test_a_module_that_mixes_its_batch_takes_whole_batches():
     found = read(lambda x: x - x.mean(0), DataLoader(torch.cat([X, M[:1]]), 3))
     assert found.joins is None
     np.testing.assert_array_equal(found.arrays["x"], X.view(2, 3, 3, 4, 4))
+
+
+def test_a_total_over_the_batch_is_never_one_samples():
+    """One sample cannot show that it is a total."""
+    (join,) = read(lambda x: x.mean(), X[:1]).joins
+    with pytest.raises(InputError, match="sums up its whole batch"):
+        join([each.mean() for each in X])
 
 
 def test_an_endless_series_ends():

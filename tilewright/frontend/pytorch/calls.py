@@ -11,7 +11,9 @@ from tilewright.errors import ArgumentError
 from tilewright.frontend.pytorch import trees
 
 LABELS = "label", "labels", "target", "targets"
-"""Keys of a batch that are for training. Given them, many modules compute a loss."""
+"""Keys of a batch that are for training, unless the module has such a parameter."""
+_FOR_LOSS = "labels"
+"""Given this optional parameter, Hugging Face's modules also compute a loss."""
 
 
 @dataclass(frozen=True)
@@ -73,24 +75,34 @@ class Forward:
         if isinstance(batch, Mapping):
             yield from self._of_mapping(batch)
         elif isinstance(batch, tuple | list) and batch:
-            count = len(batch)
-            while count > max(len(self.required), 1) and (
-                not self.takes(count) or (labelled and _is_label(batch[count - 1]))
-            ):
-                count -= 1
-            yield lambda each: self.call(each[:count], {})
+            for count in self._counts(batch, labelled):
+                yield partial(self._of_leading, count)
             if isinstance(batch[0], Mapping | tuple | list):
                 for inner in self.readings(batch[0], labelled=False):
                     yield partial(_of_first, inner)
         if self.takes(1) and not isinstance(batch, Mapping):
             yield lambda each: self.call([each], {})
 
+    def _counts(self, batch: Sequence[Any], labelled: bool) -> list[int]:
+        """How many of its items may be arguments: with, and without, what looks like labels."""
+        least, most = max(len(self.required), 1), len(batch)
+        while most > least and (not self.takes(most) or _FOR_LOSS in self._positional[least:most]):
+            most -= 1
+        fewer = most
+        while fewer > least and _is_label(batch[fewer - 1]):
+            fewer -= 1
+        return sorted({fewer, most}, reverse=not labelled)
+
+    def _of_leading(self, count: int, batch: Sequence[Any]) -> Call:
+        return self.call(batch[:count], {})
+
     def _of_mapping(self, batch: Mapping[str, Any]) -> Iterator[Reading]:
         def reading(keys: list[str], make: Callable[[dict[str, Any]], Call]) -> Reading:
             unused = tuple(key for key in batch if key not in keys)
             return lambda each: replace(make({key: each[key] for key in keys}), unused=unused)
 
-        keys = [key for key in batch if key not in LABELS or key in self.required]
+        wanted = {*self.parameters.keys() - {_FOR_LOSS}, *self.required}
+        keys = [key for key in batch if key not in LABELS or key in wanted]
         data = [key for key in keys if trees.tensors(batch[key])]
         # A loader gathers what is no tensor, such as the names of files, into lists.
         others = [key for key in keys if key in data or not isinstance(batch[key], list)]

@@ -11,15 +11,16 @@ from tilewright.errors import InputError
 from tilewright.frontend.pytorch import trees
 from tilewright.frontend.pytorch.calls import LABELS, Call, Forward
 from tilewright.ops.ir import Array
+from tilewright.support import progress
 
 
-def is_near(ours: torch.Tensor, theirs: torch.Tensor) -> bool:
-    """Equal, but for rounding and the near ties that it decides."""
+def is_near(ours: torch.Tensor, theirs: torch.Tensor, roundings: int = 2) -> bool:
+    """Equal, but for so many `roundings` and the near ties that they decide."""
     if ours.shape != theirs.shape:
         return False
     if not theirs.is_floating_point():
         return bool((ours.cpu() != theirs.cpu()).sum() <= theirs.numel() // 100)
-    allowed = max(1e-3, 16 * torch.finfo(theirs.dtype).eps)
+    allowed = max(1e-3, roundings * torch.finfo(theirs.dtype).eps)
     ours, theirs = (each.cpu().double().nan_to_num(0, 0, 0) for each in (ours, theirs))
     return bool((ours - theirs).norm() <= allowed * theirs.norm())
 
@@ -44,6 +45,11 @@ class Join:
         return next((join for join in joins if fits and is_near(join(parts), whole)), None)
 
     def __call__(self, parts: Sequence[torch.Tensor]) -> torch.Tensor:
+        if self.axis is None and not all(torch.equal(part, parts[0]) for part in parts):
+            raise InputError(
+                "one of the module's outputs sums up its whole batch; pass one sample at a time, "
+                "or compile it for this batch with input_shapes="
+            )
         if self.axis is None or len(parts) == 1:
             return parts[0]
         return (torch.stack if self.is_new else torch.cat)(tuple(parts), self.axis)
@@ -75,6 +81,8 @@ class ModuleConvention:
         arrays = {}
         for name, value in trees.leaves(self._forward.call(inputs, named).arguments).items():
             if name not in self._shapes and not self._unused.isdisjoint(name.split(".")):
+                if name in self._forward.parameters and value is not None:
+                    progress.warn(f"the module was compiled without {name!r}, which is ignored")
                 continue
             if name in self._unused:
                 raise InputError(f"input {name!r} was fixed by `constants`; leave it out")

@@ -55,7 +55,8 @@ class Captured:
         traced = Tracer(graph).run([trees.to_array(each) for each in example.values()])
         found = {tensor: value for tensor, value in traced if tensor in graph.outputs}
         for tensor, theirs in zip(graph.outputs, expected, strict=True):
-            if not is_near(torch.from_numpy(np.array(found.get(tensor, tensor.data))), theirs):
+            ours = torch.from_numpy(np.array(found.get(tensor, tensor.data)))
+            if not is_near(ours, theirs, roundings=16):
                 progress.warn(
                     f"{self.source}, once exported, gives another {tensor.name!r} than in PyTorch, "
                     "before any quantising; look for code in it that is random or keeps state"
@@ -97,7 +98,7 @@ def capture(
                 _Flat(module, data.call), example, dynamic_shapes=opened.dynamic(data.example)
             )
         content = to_onnx(program, list(data.example), outputs)
-    result = None if cut.outputs else trees.mapped(_returnable, data.result)
+    result = None if cut.outputs else _returnable(data.result)
     convention = ModuleConvention(
         forward, data.call, data.example, result, data.joins, cut.constants
     )
@@ -185,11 +186,13 @@ def _run(module: torch.nn.Module, call: Call, inputs: Tensors) -> Any:
     )
 
 
-def _returnable(name: str, leaf: Any) -> Any:
-    if trees.is_tensor(leaf) or isinstance(leaf, _PLAIN):
-        return leaf
-    progress.warn(f"the output {name!r} is a {type(leaf).__name__}, not tensors, so it is left out")
-    return None
+def _returnable(result: Any) -> Any:
+    """With None for each object that may hide tensors, such as a cache."""
+    leaves = trees.leaves(result).items()
+    lost = {n: v for n, v in leaves if not (trees.is_tensor(v) or isinstance(v, _PLAIN))}
+    for name, value in lost.items():
+        progress.warn(f"the module returns a {type(value).__name__} as {name!r}, which is left out")
+    return trees.mapped(lambda name, leaf: None if name in lost else leaf, result)
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
