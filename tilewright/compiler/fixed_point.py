@@ -19,8 +19,6 @@ from tilewright.ops.numerics import OPEN
 
 MASK_STEP = math.log(2) / 2**OCTAVE_BITS
 MASK_REACH = 2 * MOST_OCTAVES * math.log(2)
-_HIDDEN = -1e4
-"""A logit that is replaced by this or less is masked."""
 _WIDE_BITS = 26
 _FLOAT = np.dtype(np.float32)
 
@@ -39,10 +37,6 @@ def rewritable(op: Op) -> bool:
     if op.kind not in _REWRITES or op.attrs.get("keep_float"):
         return False
     return op.output.dtype == _FLOAT and op.output.size > 0
-
-
-def _hides(term: Tensor | None) -> bool:
-    return term is not None and term.data is not None and bool((term.data <= _HIDDEN).all())
 
 
 def _masking(op: Op) -> Op:
@@ -126,7 +120,7 @@ class _Rewriter:
             op, padding = replace(op, inputs=writer.inputs[:1]), writer.inputs[1]
         steps = maskings(op, self._writers)
         x = self._stored(op, steps[-1].logits if steps else op.inputs[0])
-        if x is None or any(step.condition and not _hides(step.term) for step in steps):
+        if x is None or any(step.condition and not step.hides for step in steps):
             return None
         beta, masks = op.attrs.get("beta", 1.0), []
         for step in steps:

@@ -9,6 +9,7 @@ from tilewright.ops.numerics import OPEN, constant_values
 
 DEEPEST = 12
 """Operators between a softmax and its product, or its mask's constants."""
+_HIDDEN = -1e4
 
 Writers = Mapping[Tensor, Op]
 
@@ -27,6 +28,12 @@ class Masking:
     sign: int = 1
     condition: Tensor | None = None
     picks: bool = False
+
+    @property
+    def hides(self) -> bool:
+        """Whether its term is a constant so low that a softmax gives it nothing."""
+        data = self.term.data if self.term else None
+        return data is not None and bool((data <= _HIDDEN).all())
 
 
 def maskings(softmax: Op, writers: Writers) -> list[Masking]:

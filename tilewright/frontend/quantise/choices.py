@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tilewright.frontend.quantise import kinds
 from tilewright.frontend.quantise.formats import Format
+from tilewright.frontend.quantise.keys import scorings
 from tilewright.frontend.quantise.observe import Observed
 from tilewright.frontend.quantise.plan import Plan
 from tilewright.ops import Trait, has
@@ -28,7 +29,9 @@ class Choices:
         self._ends: dict[Tensor, set[Op | None]] = {}
         """What reads each tensor, seen through reshapes. The caller is None."""
         self._final: set[Tensor] = set()
-        """The tensors whose extremes reach the caller, and so must not be clipped."""
+        """Those whose extremes reach the caller or a softmax, and so must not be clipped."""
+        for product, _ in scorings(graph):
+            self._final.update(product.inputs, product.outputs)
         for op in reversed(graph.ops):
             for tensor in op.outputs:
                 self._ends[tensor] = set().union(*map(self._seen, self._readers[tensor]))

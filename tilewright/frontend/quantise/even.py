@@ -1,6 +1,7 @@
 """Evening out channels: a layer's weak channels are scaled up, and its readers' weights down.
 
-One step then serves them all. The float graph gives the same results, up to rounding.
+One step then serves them all. Attention's keys lose their mean, to the same end.
+The float graph gives the same results, up to rounding.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from tilewright.frontend.quantise import kinds
 from tilewright.frontend.quantise.fold import new_constant, real_values, scaled_weights
+from tilewright.frontend.quantise.keys import Keys, find_keys
 from tilewright.frontend.quantise.samples import Tracer
 from tilewright.ops import Trait, definition, has
 from tilewright.ops.edit import Names, readers, substituted
@@ -38,25 +40,66 @@ class _Link:
 
 
 def evened(graph: Graph, samples: Iterable[Sequence[Array]]) -> Graph:
-    """A tensor whose values change gets a new name. Its layer keeps the `gains`."""
+    """A tensor whose values change gets a new name. Its layer says how, in `gains` or `centred`."""
     reading = readers(graph)
     links = {op.output: link for op in graph.ops if (link := _link(op, reading))}
-    peaks = dict.fromkeys(links, np.zeros(1, np.float32))
-    tracer = Tracer(graph)
-    for inputs in samples if links else ():
-        for tensor, values in tracer.run(inputs):
-            if tensor in links:
-                found = np.abs(values).reshape(-1, tensor.shape[-1]).max(0)
-                peaks[tensor] = np.maximum(peaks[tensor], found)
-    names, ops, renamed = Names.of(graph), {op: op for op in graph.ops}, dict[Tensor, Tensor]()
+    keys = list(find_keys(graph, reading))
+    seen = _survey(graph, samples, {*links, *(each.layer.output for each in keys)})
+    names, ops, changed = Names.of(graph), {op: op for op in graph.ops}, list[Tensor]()
+    for each in keys:
+        if (offsets := _offsets(seen[each.layer.output], each)) is not None:
+            ops[each.layer] = _centred(ops[each.layer], offsets, names)
+            ops[each.product] = replace(each.product, attrs={**each.product.attrs, "centred": (-1,)})
+            changed += each.tensors
     for tensor, link in links.items():
-        if (gains := _gains(peaks[tensor], link)) is None:
+        if (gains := _gains(seen[tensor].peaks(), link)) is None:
             continue
         note = f"its channels are evened out, by up to {gains.max():.0f} times"
         ops[link.source] = noted(_amplified(ops[link.source], gains, names), note)
         ops |= {sink: _attenuated(ops[sink], gains, names) for sink in link.sinks}
-        renamed |= {t: replace(t, name=names.fresh(t.name + EVENED_SUFFIX)) for t in link.tensors}
+        changed += link.tensors
+    renamed = {t: replace(t, name=names.fresh(t.name + EVENED_SUFFIX)) for t in dict.fromkeys(changed)}
     return substituted(replace(graph, ops=tuple(ops.values())), renamed) if renamed else graph
+
+
+class _Channels:
+    def __init__(self, count: int) -> None:
+        self.low, self.high = np.full(count, np.inf), np.full(count, -np.inf)
+        self.total, self.rows = np.zeros(count), 0
+
+    def add(self, values: Array) -> None:
+        rows = values.reshape(-1, len(self.total))
+        self.low, self.high = np.minimum(self.low, rows.min(0)), np.maximum(self.high, rows.max(0))
+        self.total, self.rows = self.total + rows.sum(0, np.float64), self.rows + len(rows)
+
+    def peaks(self, centres: Array | float = 0) -> Array:
+        return np.asarray(np.maximum(self.high - centres, centres - self.low), np.float32)
+
+
+def _survey(
+    graph: Graph, samples: Iterable[Sequence[Array]], tensors: set[Tensor]
+) -> dict[Tensor, _Channels]:
+    seen, tracer = {tensor: _Channels(tensor.shape[-1]) for tensor in tensors}, Tracer(graph)
+    for inputs in samples if seen else ():
+        for tensor, values in tracer.run(inputs):
+            if tensor in seen:
+                seen[tensor].add(values)
+    return seen
+
+
+def _offsets(seen: _Channels, keys: Keys) -> Array | None:
+    """The keys' means, if they take less room without."""
+    offsets = np.zeros_like(seen.total)
+    offsets[keys.channels] = seen.total[keys.channels] / seen.rows
+    before, after = (seen.peaks(each)[keys.channels].max() for each in (0, offsets))
+    return offsets if after < before else None
+
+
+def _centred(op: Op, offsets: Array, names: Names) -> Op:
+    x, w, bias = op.inputs
+    bias = new_constant(names, bias.name, real_values(bias) - offsets)
+    attrs = {**op.attrs, "centred": tuple(range(len(op.output.shape) - 1))}
+    return replace(op, inputs=(x, w, bias), attrs=attrs)
 
 
 def _has_terms(op: Op) -> bool:

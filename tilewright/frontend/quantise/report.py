@@ -45,16 +45,21 @@ class Pair:
     """A clamp or pool follows and chose the range, so what lies outside it is no error."""
     gains: tuple[float, ...] = ()
     """What its channels are scaled up by, if they are evened out."""
+    centred: tuple[int, ...] = ()
+    """The axes along which it may have moved by a constant, as keys and their logits do."""
 
     def real(self, stored: Array, expected: Array) -> tuple[Array, Array]:
         """The expected and the actual real values."""
         tensor, expected = self.tensor, numerics.dequantise(self.original, expected)
         expected = expected * np.array(self.gains, np.float32) if self.gains else expected
-        if self.saturates and tensor.quant:
+        if self.saturates and tensor.quant and not self.centred:
             limits = np.iinfo(tensor.dtype)
             ends = numerics.dequantise(tensor, np.array([limits.min, limits.max]))
             expected = np.clip(expected, *ends)
-        return expected, numerics.dequantise(tensor, stored).reshape(expected.shape)
+        actual = numerics.dequantise(tensor, stored).reshape(expected.shape)
+        if self.centred:
+            expected, actual = (x - x.mean(self.centred, keepdims=True) for x in (expected, actual))
+        return expected, actual
 
 
 def pairs(float_graph: Graph, quantised_graph: Graph) -> dict[Op, Pair]:
@@ -64,12 +69,13 @@ def pairs(float_graph: Graph, quantised_graph: Graph) -> dict[Op, Pair]:
     reading, found = readers(float_graph), {}
     for op in quantised_graph.ops:
         tensor = op.outputs[0]
-        gains = op.attrs.get("gains", ())
-        name = tensor.name.removesuffix(TWIN_SUFFIX).removesuffix(EVENED_SUFFIX if gains else "")
+        gains, centred = (op.attrs.get(key, ()) for key in ("gains", "centred"))
+        suffix = EVENED_SUFFIX if gains or centred else ""
+        name = tensor.name.removesuffix(TWIN_SUFFIX).removesuffix(suffix)
         original = originals.get(tensor.name) or originals.get(name)
         if original and original.size == tensor.size > 0:
             saturates = all(each and commutes(each) for each in reading[original])
-            found[op] = Pair(tensor, original, saturates, gains)
+            found[op] = Pair(tensor, original, saturates, gains, centred)
     return found
 
 

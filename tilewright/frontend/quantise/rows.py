@@ -42,7 +42,7 @@ class RowScaler:
             [sums, factor, offset],
             output,
             activation=activation,
-            gains=op.attrs.get("gains", ()),
+            **{key: op.attrs[key] for key in ("gains", "centred") if key in op.attrs},
         )
 
     def _split(self, op: Op) -> tuple[Tensor, Tensor]:
