@@ -55,6 +55,8 @@ class _Rewriter:
         self.ops: list[Op] = []
         self._names = Names.of(graph)
         self._writers = {tensor: op for op in graph.ops for tensor in op.outputs}
+        self._results: dict[Op, Tensor] = {}
+        """The integers that stand for each float result."""
         self._made: dict[tuple[object, ...], Tensor] = {}
 
     def add(self, op: Op) -> None:
@@ -65,9 +67,12 @@ class _Rewriter:
             made = self._softmax(writer, op.output, by_peak=True)
         elif real and rewritable(real):
             made = _REWRITES[real.kind](self, real, op.output if quantises else None)
+        elif op.kind == "STRIDED_SLICE" and (whole := unshaped(op.inputs[0], self._writers)):
+            made = self._sliced(op, self._results[whole]) if whole in self._results else None
         if made and op.output.quant:
             op = replace(op, kind="RESHAPE", inputs=(made,), attrs={})
         elif made:
+            self._results[op] = made
             op = Op("DEQUANTIZE", op.name, (made,), op.outputs, {})
         self.ops.append(op)
 
@@ -103,6 +108,11 @@ class _Rewriter:
             return x
         like = replace(x, shape=tuple(x.shape[axis] for axis in order))
         return self._emit(op, "TRANSPOSE", [x], like, perm=order)
+
+    def _sliced(self, op: Op, whole: Tensor) -> Tensor:
+        """A part of a result, such as the class token, leaves as the whole does."""
+        x = self._reshaped(op, whole, op.inputs[0].shape)
+        return self._emit(op, op.kind, [x], replace(x, shape=op.output.shape), **op.attrs)
 
     def _stored(self, op: Op, real: Tensor) -> Tensor | None:
         """The integers that a float tensor is converted from, if it is."""
