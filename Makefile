@@ -10,6 +10,7 @@ override CONFIG := $(value CONFIG)
 override PHOTOS := $(value PHOTOS)
 override SEED := $(value SEED)
 export BOARD CONFIG PHOTOS SEED
+PHOTO_FOLDER = "$${PHOTOS:-$${TILEWRIGHT_MODELS:?give PHOTOS=FOLDER, a folder of pictures}/inputs}"
 FOR_BOARD = $${CONFIG:+"--config=$$CONFIG"} -- "$$BOARD"
 
 # The tests run in two processes, which should not also compete for threads.
@@ -20,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check lint test-slow docs dist lock clean
 .PHONY: bench bench-boards bench-timing bench-tune bench-explore formal mutation networks resnet18
-.PHONY: bench-llm regress regress-graphs regress-streams
+.PHONY: accuracy bench-llm regress regress-graphs regress-streams
 .PHONY: synth timing check-estimate bitstream-config bitstream
 
 demo: $(INSTALLED)
@@ -43,6 +44,7 @@ test-slow: $(WITH_TORCH)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.cycles
 	$(BIN)/python -m benchmarks.compiler
+	$(BIN)/python -m benchmarks.quantiser
 	$(BIN)/python -m benchmarks.simulators
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.cores
@@ -51,6 +53,9 @@ bench: $(INSTALLED)
 
 bench-llm: $(INSTALLED)
 	$(BIN)/python -m benchmarks.language perplexity cycles
+
+accuracy: $(WITH_TORCH)
+	$(BIN)/python -m benchmarks.accuracy -- $(PHOTO_FOLDER)
 
 bench-boards: $(INSTALLED)
 	$(BIN)/python -m benchmarks.max_boards
@@ -84,8 +89,7 @@ networks: $(INSTALLED)
 	$(BIN)/pytest -n 2 -m slow tests/test_networks.py
 
 resnet18: $(INSTALLED)
-	$(BIN)/python examples/resnet18.py -- \
-		"$${PHOTOS:-$${TILEWRIGHT_MODELS:?give PHOTOS=FOLDER, a folder of pictures}/inputs}"
+	$(BIN)/python examples/resnet18.py -- $(PHOTO_FOLDER)
 
 timing: SYNTH_OPTIONS = --timing
 synth timing: $(INSTALLED)

@@ -5,7 +5,7 @@ float32 scales in float64, as LiteRT forms them: float32 arithmetic would change
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,7 +23,14 @@ ADD_HEADROOM = 20
 WIDE_SUM_BITS = 48
 """LiteRT's 64-bit accumulators are only scaled rightly while they fit this many bits."""
 
+_BLOCK = 1 << 15
 _INT32 = np.iinfo(np.int32)
+
+
+def blocks(values: Array) -> Iterator[slice]:
+    """Parts of the first axis that fit a cache. Long arithmetic is far quicker on those."""
+    step = max(_BLOCK * len(values) // max(values.size, 1), 1)
+    return (slice(start, start + step) for start in range(0, len(values), step))
 
 
 def quant(tensor: Tensor) -> Quant:

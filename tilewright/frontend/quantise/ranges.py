@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tilewright.ops.ir import Array
+from tilewright.ops.numerics import blocks
 
 _BINS = 4096
 _CANDIDATES = 96
@@ -28,7 +29,12 @@ class Histogram:
             return
         self.low, self.high = min(self.low, low), max(self.high, high)
         self._widen(2.0 ** math.frexp(max(-self.low, self.high, self._reach / 2))[1])
-        bins = values.ravel() * np.float32(_BINS / 2 / self._reach)
+        values = values.ravel()
+        for block in blocks(values):
+            self._count(values[block])
+
+    def _count(self, values: Array) -> None:
+        bins = values * np.float32(_BINS / 2 / self._reach)
         np.floor(bins, bins)
         bins += _BINS // 2
         counts = np.bincount(bins.astype(np.intp), minlength=_BINS)

@@ -117,12 +117,14 @@ class Noise:
     worst: float = 0.0
 
     def add(self, expected: Array, actual: Array) -> None:
-        finite = np.isfinite(expected)
-        wide = expected[finite].astype(np.float64)
-        error = actual[finite] - wide
-        self.signal += float(wide @ wide)
-        self.noise += float(error @ error)
-        self.worst = max(self.worst, float(np.abs(error).max(initial=0)))
+        expected, actual = expected.ravel(), actual.ravel()
+        for block in numerics.blocks(expected):
+            finite = np.isfinite(expected[block])
+            wide = expected[block][finite].astype(np.float64)
+            error = actual[block][finite] - wide
+            self.signal += float(wide @ wide)
+            self.noise += float(error @ error)
+            self.worst = max(self.worst, float(np.abs(error).max(initial=0)))
 
     @property
     def snr_db(self) -> float:

@@ -3,6 +3,7 @@
 Integer sums are formed in float64, which holds them exactly and lets NumPy use BLAS.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -78,12 +79,16 @@ def _operands(op: Op, a: Array, b: Array) -> tuple[Array, Array]:
 def _result(op: Op, sums: Array) -> Array:
     if not numerics.is_quantised(op.output):
         return numerics.activate(op, sums)
-    if numerics.has_wide_sums(op):
-        limit = 1 << numerics.WIDE_SUM_BITS - 1
-        accumulators = np.clip(sums, -limit, limit - 1).astype(np.int64)
-    else:
-        accumulators = sums.astype(np.int64).astype(np.int32)
-    return numerics.finish(op, numerics.requantisation(op).apply(accumulators))
+    wide, limit = numerics.has_wide_sums(op), 1 << numerics.WIDE_SUM_BITS - 1
+    requant, rows = numerics.requantisation(op), sums.reshape(math.prod(sums.shape[:-1]), sums.shape[-1])
+    result = np.empty(rows.shape, op.output.dtype)
+    for block in numerics.blocks(rows):
+        if wide:
+            accumulators = np.clip(rows[block], -limit, limit - 1).astype(np.int64)
+        else:
+            accumulators = rows[block].astype(np.int64).astype(np.int32)
+        result[block] = numerics.finish(op, requant.apply(accumulators))
+    return result
 
 
 def _taps(
