@@ -145,7 +145,12 @@ _DINO = "dinov2-small, class token", dino
 ROWS: list[Row | ClassifierRow] = [
     Row(*_MINILM, "transformer", 0.99, 0.6, on_rtl=True),
     Row(*_MINILM, "reference", 0.97),
-    Row("the same, from model_quantized.onnx", partial(minilm, "model_quantized.onnx"), "transformer", 0.98),
+    Row(
+        "the same, from model_quantized.onnx",
+        partial(minilm, "model_quantized.onnx"),
+        "transformer",
+        0.98,
+    ),
     Row(*_DINO, "transformer", 0.99, 0.6),
     Row(*_DINO, "reference", 0.97),
     Row("whisper-tiny's encoder, mean over frames", whisper, "transformer", 0.99),

@@ -16,6 +16,8 @@ from tests.helpers.oracle import snr
 from tilewright import frontend
 from tilewright.check.oracles import onnx as oracle
 from tilewright.errors import ModelError
+from tilewright.frontend.quantise.fold import fold
+from tilewright.ops.numerics import constant_values
 
 MS = {"domain": "com.microsoft"}
 
@@ -61,6 +63,12 @@ def test_onnxruntimes_dynamic_quantiser(build, becomes, per_channel, tmp_path, c
         }
         result = tilewright.compile(path, calibration=net.calibration(16)).run(*inputs)
         assert snr(result.outputs[0], expected) > 25
+        stored = [
+            op.inputs[1] for op in frontend.load(path, net.calibration(4)).ops if op.inputs[2:]
+        ]
+        given = [op.inputs[1] for op in fold(graph).ops if op.inputs[2:]]
+        for ours, theirs in zip(stored, given, strict=True):
+            np.testing.assert_allclose(constant_values(ours), theirs.data, rtol=1e-5)
 
 
 def whole_bytes(net):

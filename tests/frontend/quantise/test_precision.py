@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from tests.helpers.configs import TRANSFORMER
+from tests.helpers.configs import TINY_VECTOR, TRANSFORMER
 from tests.helpers.float_models import RUINED
 from tests.helpers.host_runner import HostRunner
 from tests.helpers.onnx_writer import OnnxWriter
@@ -63,6 +63,36 @@ def model(tmp_path_factory):
     return Written(encoder, tmp_path_factory.mktemp("encoder"))
 
 
+def attention(net, fused):
+    """As in real ones, the keys share a large offset, and the first is far from the others."""
+    x = net.Add(net.input(1, TOKENS, WIDTH), 3 * np.eye(TOKENS, 1))
+    w, bias = net.weights(3 * WIDTH, WIDTH).T, np.zeros((3, WIDTH))
+    bias[1] = net.normal(WIDTH, size=30)
+    if fused:
+        q, k, v = net.Split(
+            net.Add(net.MatMul(x, w), bias.ravel()), num_outputs=3, axis=2, outputs=3
+        )
+    else:
+        q, k, v = (net.Add(net.MatMul(x, a), b) for a, b in zip(np.split(w, 3, 1), bias))
+    scores = net.MatMul(q, net.Transpose(k, perm=[0, 2, 1]), name="scores")
+    return net.MatMul(net.Softmax(net.Mul(scores, 0.15)), v), k, scores
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_keys_lose_their_mean_and_need_no_wider_product(fused, tmp_path):
+    written = Written(lambda net: attention(net, fused)[0], tmp_path)
+    graph, judgement = written.judged(True)
+    assert "16-bit products" not in judgement.summary
+    assert snr(*written.both(HostRunner(graph).run)) > 19
+    assert any(layer.name == "scores" and layer.snr_db > 20 for layer in judgement.layers)
+
+
+@pytest.mark.parametrize("shown", [1, 2], ids=["keys", "logits"])
+def test_keys_keep_their_mean_where_it_shows(shown, tmp_path):
+    written = Written(lambda net: attention(net, False)[shown::-shown], tmp_path)
+    assert snr(*written.both(HostRunner(written.judged(True)[0]).run)) > 25
+
+
 def test_a_higher_target_widens_more_and_is_met(model):
     reached, widened = [], []
     for target in 0, 20, 32:
@@ -88,6 +118,24 @@ def test_a_transformer_is_one_stream_with_the_vector_unit(model):
     inputs = model.net.sample()
     assert snr(compiled.run(*inputs).outputs[0], graph.run(*inputs)[0]) > 32
     assert snr(*model.both(lambda *x: compiled.run(*x).outputs)) > 20
+
+
+def test_by_default_a_class_token_keeps_its_direction(tmp_path):
+    written = Written(lambda net: net.Gather(encoder(net), np.int64(0), axis=1), tmp_path)
+    compiled = tilewright.compile(written.path, TRANSFORMER, calibration=written.calibration)
+    ours, theirs = written.both(lambda *x: compiled.run(*x).outputs, 8)
+    lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
+    assert np.mean((ours * theirs).sum(1) / lengths) > 0.99
+    report = compiled.run(*written.net.sample()).report
+    assert (report.streams, report.host_ops) == (1, ["DEQUANTIZE"])
+
+
+def test_a_transformer_is_the_same_on_the_rtl(model):
+    compiled = tilewright.compile(model.path, TINY_VECTOR, calibration=model.calibration)
+    inputs = model.net.sample()
+    np.testing.assert_array_equal(
+        *(compiled.run(*inputs, backend=x).outputs[0] for x in ("rtl", "model"))
+    )
 
 
 def test_without_it_the_host_helps_and_products_stay_on_the_array(model, tmp_path):

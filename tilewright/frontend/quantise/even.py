@@ -49,7 +49,9 @@ def evened(graph: Graph, samples: Iterable[Sequence[Array]]) -> Graph:
     for each in keys:
         if (offsets := _offsets(seen[each.layer.output], each)) is not None:
             ops[each.layer] = _centred(ops[each.layer], offsets, names)
-            ops[each.product] = replace(each.product, attrs={**each.product.attrs, "centred": (-1,)})
+            ops[each.product] = replace(
+                each.product, attrs={**each.product.attrs, "centred": (-1,)}
+            )
             changed += each.tensors
     for tensor, link in links.items():
         if (gains := _gains(seen[tensor].peaks(), link)) is None:
@@ -58,7 +60,9 @@ def evened(graph: Graph, samples: Iterable[Sequence[Array]]) -> Graph:
         ops[link.source] = noted(_amplified(ops[link.source], gains, names), note)
         ops |= {sink: _attenuated(ops[sink], gains, names) for sink in link.sinks}
         changed += link.tensors
-    renamed = {t: replace(t, name=names.fresh(t.name + EVENED_SUFFIX)) for t in dict.fromkeys(changed)}
+    renamed = {
+        t: replace(t, name=names.fresh(t.name + EVENED_SUFFIX)) for t in dict.fromkeys(changed)
+    }
     return substituted(replace(graph, ops=tuple(ops.values())), renamed) if renamed else graph
 
 

@@ -12,6 +12,10 @@ from tilewright.ops.ir import Array, Quant, Tensor
 _SUM_BITS = {1: 32, 2: 40}
 """Of an accumulator, by the bytes of an activation."""
 _TINY = 1e-20
+_GLANCE = 256
+"""Among so many weights that were bytes, some two are one step apart."""
+_SLACK = 1e-4
+"""Of a step: what float32 arithmetic may have moved a rounded weight by."""
 _CLIPS = np.linspace(1, 0.3, 29)
 """The shares of a channel's largest weight that narrow steps may be made to reach."""
 
@@ -64,7 +68,8 @@ def existing_steps(w: Tensor, axis: int) -> Steps | None:
 def rounded_steps(real: Array, axis: int, floor: Array | float, bits: int = 8) -> Steps:
     """Steps around zero for each channel, whose scale is at least `floor`.
 
-    Bytes reach the largest weight. Narrower steps clip where that gives the least squared error.
+    Bytes reach the largest weight, and keep the values of weights that were bytes before.
+    Narrower steps clip where that gives the least squared error.
     """
     others = tuple(each for each in range(real.ndim) if each != axis)
     largest = np.abs(real).max(others).astype(np.float64)
@@ -79,10 +84,26 @@ def rounded_steps(real: Array, axis: int, floor: Array | float, bits: int = 8) -
         residue = steps(scales) * np.expand_dims(scales, others) - real
         return np.asarray(np.square(residue).sum(others, np.float64))
 
-    tried = np.maximum(np.outer(_CLIPS, largest) / high, floor).astype(np.float32)
+    tried = np.outer(_CLIPS, largest) / high
+    tried[0] = _on_lattice(np.moveaxis(real, axis, 0).reshape(len(largest), -1), tried[0])
+    tried = np.maximum(tried, floor).astype(np.float32)
     best = np.argmin([error(each) for each in tried], 0) if bits < 8 else 0
     scales = tried[best, np.arange(len(largest))]
     return Steps(steps(scales).astype(np.int16), scales.astype(np.float64), axis)
+
+
+def _on_lattice(channels: Array, finest: Array) -> Array:
+    """`finest`, or for a channel that was rounded before, the next scale that loses nothing."""
+    sizes = np.abs(channels)
+    gaps = np.diff(np.sort(sizes[:, :_GLANCE]), prepend=0)
+    gaps, scales = gaps.min(1, initial=np.inf, where=gaps > 0), finest.copy()
+    for index in np.flatnonzero(np.isfinite(gaps) & (gaps > 0.99 * finest)):
+        largest = float(sizes[index].max())
+        unit = largest / round(largest / gaps[index])
+        steps, parts = sizes[index] / unit, int(unit / finest[index] + _SLACK)
+        if parts and np.abs(steps - np.rint(steps)).max() < _SLACK:
+            scales[index] = unit / parts
+    return scales
 
 
 def scale_floor(bias: Tensor, source: Format) -> Array:

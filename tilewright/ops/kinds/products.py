@@ -80,7 +80,10 @@ def _result(op: Op, sums: Array) -> Array:
     if not numerics.is_quantised(op.output):
         return numerics.activate(op, sums)
     wide, limit = numerics.has_wide_sums(op), 1 << numerics.WIDE_SUM_BITS - 1
-    requant, rows = numerics.requantisation(op), sums.reshape(math.prod(sums.shape[:-1]), sums.shape[-1])
+    requant, rows = (
+        numerics.requantisation(op),
+        sums.reshape(math.prod(sums.shape[:-1]), sums.shape[-1]),
+    )
     result = np.empty(rows.shape, op.output.dtype)
     for block in numerics.blocks(rows):
         if wide:
