@@ -55,7 +55,7 @@ bench-llm: $(INSTALLED)
 	$(BIN)/python -m benchmarks.language perplexity cycles
 
 accuracy: $(WITH_TORCH)
-	$(BIN)/python -m benchmarks.accuracy -- $(PHOTO_FOLDER)
+	$(BIN)/python -m benchmarks.accuracy --rtl -- $(PHOTO_FOLDER)
 
 bench-boards: $(INSTALLED)
 	$(BIN)/python -m benchmarks.max_boards

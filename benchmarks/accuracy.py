@@ -1,6 +1,6 @@
 """Pretrained models with default settings, against their float selves, on inputs they never saw.
 
-    python -m benchmarks.accuracy PHOTO_FOLDER [WORD...]
+    python -m benchmarks.accuracy [--rtl] PHOTO_FOLDER [WORD...]
 
 It downloads the models. Words choose the rows that hold them all, as in `MiniLM reference`.
 """
@@ -96,7 +96,7 @@ class Row:
     least_utilisation: float = 0
     on_rtl: bool = False
 
-    def measure(self, photos: Path) -> tuple[str, list[str]]:
+    def measure(self, photos: Path, rtl: bool) -> tuple[str, list[str]]:
         """Its figures, and the targets that it missed."""
         subject, cosines, missed = self.subject(photos), [], []
         batches = zip(*(array[:, None] for array in subject.test.values()))
@@ -111,7 +111,7 @@ class Row:
                 result = model.run(inputs)
                 pair = result.outputs[0], subject.in_float(inputs)
                 cosines.append(cosine(*(subject.embed(y, inputs) for y in pair)))
-            if self.on_rtl:
+            if rtl and self.on_rtl:
                 exact = model.run(tests[-1], backend="rtl")
                 same = all(map(np.array_equal, exact.outputs, result.outputs))
                 missed, result = ["the RTL's outputs are not the model's"] * (not same), exact
@@ -134,7 +134,7 @@ class ClassifierRow:
     def title(self) -> str:
         return f"{self.name}, top class"
 
-    def measure(self, photos: Path) -> tuple[str, list[str]]:
+    def measure(self, photos: Path, rtl: bool) -> tuple[str, list[str]]:
         agreed, count = classifiers.agreement(self.name, photos)
         missed = [f"under {LEAST_AGREEMENT:.0%} agree"] * (agreed < LEAST_AGREEMENT * count)
         return f"the same on {agreed} of {count} | |", missed
@@ -158,13 +158,13 @@ ROWS: list[Row | ClassifierRow] = [
 ]
 
 
-def table(photos: Path, words: Sequence[str]) -> Iterator[str]:
+def table(photos: Path, words: Sequence[str], rtl: bool) -> Iterator[str]:
     """Prints each row as it is known, and yields each target that is missed."""
     print("| Model | Config | Against float | Streams | Utilisation |\n|---|---|---|---|---|")
     for row in ROWS:
         start = f"| {row.title} | `{row.config}` |"
         if all(word in start for word in words):
-            figures, missed = row.measure(photos)
+            figures, missed = row.measure(photos, rtl)
             print(start, figures, "|", flush=True)
             yield from (f"{row.title}, on {row.config}: {each}" for each in missed)
 
@@ -173,9 +173,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("photos", type=Path, help="a folder of photographs")
     parser.add_argument("words", nargs="*", metavar="WORD")
+    parser.add_argument("--rtl", action="store_true", help="hold MiniLM on `rtl` to `model`")
     arguments = parser.parse_args()
     progress.enable()
-    missed = list(table(arguments.photos, arguments.words))
+    missed = list(table(arguments.photos, arguments.words, arguments.rtl))
     for each in missed:
         print(f"MISSED: {each}")
     return bool(missed)
