@@ -47,7 +47,7 @@ def minilm(file: str, photos: Path) -> Subject:
     return Subject(
         hf_hub_download(samples.MINILM, f"onnx/{file}"),
         samples.tokens(samples.manual(64)),
-        samples.tokens(samples.licence(16)),
+        samples.tokens(samples.licence(8)),
         lambda inputs: oracle.run(None, inputs)[0],
         lambda y, inputs: y[inputs["attention_mask"] > 0].mean(0),
     )
@@ -56,7 +56,7 @@ def minilm(file: str, photos: Path) -> Subject:
 def dino(photos: Path) -> Subject:
     """Calibration sees only every other photograph."""
     module, every = transformers.AutoModel.from_pretrained(DINO), classifiers.photographs(photos)
-    calibration = classifiers.crops(every[::2], 16, "imagenet", test=False)
+    calibration = classifiers.crops(every[::2], 8, "imagenet", test=False)
     test = classifiers.crops(every, len(every), "imagenet", test=True)
     return _of_module(module, "pixel_values", calibration, test, lambda y, _: y[0, 0])
 

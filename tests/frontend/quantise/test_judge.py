@@ -113,12 +113,13 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     assert peak(4) + 200_000 > peak(40)
 
 
-@pytest.mark.parametrize("always", [False, True])
-def test_one_of_many_tokens_counts_if_it_is_noisy_on_most_samples(always):
+@pytest.mark.parametrize(
+    ("ruined", "counts"), [([7, 90], False), ([0], True), (range(5, 25), True)]
+)
+def test_a_few_noisy_tokens_among_many_count_only_in_the_whole(ruined, counts):
     rng, tally = np.random.default_rng(0), Tally((1, 300, 32))
-    for sample in range(4):
-        expected = rng.normal(size=(1, 300, 32))
-        actual = expected + rng.normal(0, 0.02, expected.shape)
-        actual[0, 0 if always else sample // 2] *= -1
-        tally.add(expected, actual)
-    assert (min(ratio.least for ratio in tally.slices()) < 0) == always
+    expected = rng.normal(size=(1, 300, 32))
+    actual = expected + rng.normal(0, 0.02, expected.shape)
+    actual[0, ruined] *= -1
+    tally.add(expected, actual)
+    assert (min(ratio.least for ratio in tally.slices()) < 0) == counts

@@ -24,6 +24,7 @@ _CONSTANT = 0.01
 _OFFSET = 10
 """The power of a tensor or a slice counts as at most this many times its variance."""
 _MOSTLY = 0.75
+_SINKS = 1 / 32
 _POSITIONS = 256
 """So many wide slices, along any axis but the last, are taken for tokens, frames or pixels."""
 
@@ -45,8 +46,6 @@ class _Sums:
 
     def __init__(self, size: int) -> None:
         self.count, self.total, self.power, self.noise, self.worst = np.zeros((5, size))
-        self.samples, self.noisy = 0, np.zeros(size, int)
-        """On how many of the samples each was unusually noisy."""
 
 
 class Tally:
@@ -66,13 +65,10 @@ class Tally:
         power, noise = np.square(signal), np.square(error)
         for axis, sums in self._sums.items():
             others = self._others(axis)
-            count, own = finite.sum(others), noise.sum(others)
-            sums.samples += 1
-            sums.noisy += _unusually_noisy(own, count)
-            sums.count += count
+            sums.count += finite.sum(others)
             sums.total += signal.sum(others)
             sums.power += power.sum(others)
-            sums.noise += own
+            sums.noise += noise.sum(others)
             sums.worst = np.maximum(sums.worst, error.max(others, initial=0))
 
     @property
@@ -135,8 +131,9 @@ class Tally:
         small = _unusually_small(power, variance, count, suspects, wide)
         noisy = _unusually_noisy(noise, count) & (noise > np.maximum(np.square(full / 16), nothing))
         if wide and len(power) >= _POSITIONS and axis < len(self._shape) - 1:
-            # A transformer turns a few tokens into sinks, and a near tie decides which.
-            noisy &= sums.noisy > max(sums.samples / 2, 2)
+            # A transformer turns a few tokens into sinks, and a near tie decides which. The first
+            # may be a class token, which is read alone.
+            noisy[1:] &= noisy.mean() > _SINKS
         signal = np.where(
             count < _MANY,
             np.maximum(power, usual.power / np.maximum(usual.count, 1)),
