@@ -1,7 +1,5 @@
 """The search for groups: blocks that repeat, and neighbours that run side by side."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tests.helpers.configs import TINY_VECTOR, TRANSFORMER
@@ -10,7 +8,7 @@ from tests.helpers.llama import seeded
 from tests.helpers.tflite_writer import Writer
 from tilewright.api import compile_graph
 from tilewright.compiler.schedule import groups, repeats
-from tilewright.llm.integers import Builder, Rows, stored, wide
+from tilewright.llm.integers import Builder, Rows, stored
 from tilewright.ops.ir import Graph
 
 
@@ -29,10 +27,15 @@ def test_later_blocks_follow_the_way_through_the_first(tmp_path, monkeypatch):
     assert followed.cycles < 1.05 * searched.cycles
 
 
-def test_vector_layers_hide_under_a_product_whose_sums_go_through_dram():
-    b, matrix = Builder(), seeded(bits=4, layers=1, width=256, hidden=1536).layers[0].up
-    x = b.tensor("x", (128, 256), stored(np.int8, 1 / 127))
-    rows, _ = b.by_rows("rows", b.dense("up", matrix, Rows(x), wide(256)), np.int16)
-    model = compile_graph(Graph((x,), (rows,), tuple(b.ops)), replace(TRANSFORMER, block_scales=1))
-    report = model.run(np.ones(x.shape, np.int8)).report
-    assert report.cycles < 0.9 * sum(report.engines[name]["busy"] for name in ("gemm", "vector"))
+def test_vector_layers_hide_under_a_product_whose_sums_go_through_dram(monkeypatch):
+    b, (layer,) = Builder(), seeded(bits=4, layers=1, width=1024, hidden=1024).layers
+    x = b.tensor("x", (64, 1024), stored(np.int32, 1))
+    y = b.dense("down", layer.down, Rows(*b.by_rows("rows", x, np.int16)), x, x)
+    graph = Graph((x,), (y,), tuple(b.ops))
+
+    def cycles():
+        return compile_graph(graph, TRANSFORMER).run(np.ones(x.shape, np.int32)).report.cycles
+
+    side_by_side = cycles()
+    monkeypatch.setattr(groups, "is_spilling", lambda unit: False)
+    assert side_by_side < 0.95 * cycles()

@@ -6,6 +6,7 @@ What a program computes depends neither on the number of lanes nor on the order 
 
 from dataclasses import MISSING, dataclass
 from enum import IntEnum
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -173,6 +174,7 @@ INPUT_NAMES = tuple(f"in{n}" for n in range(INPUTS))
 OUTPUT_NAMES = tuple(f"out{n}" for n in range(OUTPUTS))
 
 
+@cache
 def operand_fields(name: str) -> tuple[str, ...]:
     """The fields of VECTOR that hold an `Operand`, in its order."""
     return name, f"{name}_step", f"{name}_element", f"{name}_extent"

@@ -53,6 +53,6 @@ def insert_tokens(
                     clock[lane] = max(clock.get(lane, 0), over)
         history[engine].append((index, {**clock, engine: len(history[engine]) + 1}))
     return [
-        replace(instruction, wait=wait, signal=signal)
-        for instruction, wait, signal in zip(instructions, waits, signals, strict=True)
+        i if (i.wait, i.signal) == (wait, signal) else replace(i, wait=wait, signal=signal)
+        for i, wait, signal in zip(instructions, waits, signals, strict=True)
     ]

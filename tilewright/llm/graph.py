@@ -63,11 +63,6 @@ def decoder_graph(
     return _Step(model, tokens, context, capacity).graph(every_row)
 
 
-def decoder_inputs(graph: Graph, ids: Sequence[int], position: int) -> list[Array]:
-    context = next(op.output.shape[-1] for op in graph.ops if op.kind == "CAUSAL_MASK")
-    return step_inputs(graph.inputs, context, ids, position)
-
-
 def step_inputs(
     inputs: Sequence[Tensor], context: int, ids: Sequence[int], position: int
 ) -> list[Array]:

@@ -8,7 +8,7 @@ by hand only remove moves.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import combinations
 
 import numpy as np
@@ -197,6 +197,8 @@ class _Search:
         """Add a group to each path. Of those that end in one state, the cheapest stays."""
         group, least = option.group, option.load.cycles(option.streamed_beats, 0, 0)
         choices, own = self._choices(group), _BALANCED
+        buffers = cache(partial(group.buffers, self.flow, config=self.config))
+        cycles = cache(partial(self._cycles, option))
         if self.overlaps:
             own = lopsided(group.units, option.load, group.bands.steps if group.bands else None)
         for (before, _), path in paths.items():
@@ -205,12 +207,12 @@ class _Search:
             waiting = frozenset(each for each in before if group.outlived_by(each, self.flow))
             for chosen in choices:
                 kept = before | chosen
-                roomy = own.engine and 2 * self._used(group, kept) <= capacity(self.config)
+                roomy = own.engine and 2 * self._used(buffers(kept), kept) <= capacity(self.config)
                 spare = own if roomy else _BALANCED
                 hidden, after = spare.hidden_by(path.spare), (waiting | chosen, spare.engine)
                 to_beat = ends[after].cycles if after in ends else math.inf
                 if path.cycles + least - hidden < to_beat:
-                    total = path.cycles + self._cycles(option, kept) - hidden
+                    total = path.cycles + cycles(kept) - hidden
                     if total < to_beat:
                         ends[after] = _Path(total, group, kept, path, spare.less(hidden))
 
@@ -319,16 +321,16 @@ class _Search:
         free = [storage for storage in results if storage not in self.keep]
         return [told.union(each) for n in range(len(free) + 1) for each in combinations(free, n)]
 
-    def _used(self, group: Group, kept: Kept) -> int:
+    def _used(self, rings: Mapping[Key, int], kept: Kept) -> int:
         """The bytes of the scratchpad."""
-        rings = group.buffers(self.flow, kept, self.config).values()
-        return sum(map(self.sizes.__getitem__, kept)) + sum(n + -n % self.bank_row for n in rings)
+        used = sum(size + -size % self.bank_row for size in rings.values())
+        return used + sum(self.sizes[storage] for storage in kept)
 
     def _cycles(self, option: _Option, kept: Kept) -> float:
         """With the traffic of all that is neither kept nor passed on; infinite if it cannot fit."""
         group = option.group
         rings = group.buffers(self.flow, kept, self.config)
-        if not self._fits(group.span.start, self._used(group, kept)):
+        if not self._fits(group.span.start, self._used(rings, kept)):
             return math.inf
         loaded = first_band = 0
         for key in rings:

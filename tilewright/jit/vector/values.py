@@ -210,8 +210,9 @@ class Step(Value):
     limits: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "varies", any(term.varies for term in self.terms))
-        object.__setattr__(self, "depth", 1 + max(term.depth for term in self.terms))
+        a, b, c, d = self.terms
+        object.__setattr__(self, "varies", a.varies or b.varies or c.varies or d.varies)
+        object.__setattr__(self, "depth", 1 + max(a.depth, b.depth, c.depth, d.depth))
 
     @property
     def terms(self) -> tuple[Value, ...]:
@@ -235,7 +236,7 @@ def select(condition: Value, chosen: Number, otherwise: Number) -> Value:
 
 
 def _within(number: SupportsIndex, low: int, high: int, what: str) -> int:
-    if not isinstance(number, SupportsIndex) or not low <= operator.index(number) <= high:
+    if not hasattr(number, "__index__") or not low <= operator.index(number) <= high:
         raise StreamError(f"{what} must be an integer from {low} to {high}, not {number!r:.40}")
     return operator.index(number)
 
@@ -255,7 +256,7 @@ def _wrapped(number: int) -> int:
 def _open(x: Value, stage: Stage, **changes: object) -> Step:
     """Use a stage of the step that gives `x` if it is still free, and else of a new step."""
     step = x if isinstance(x, Step) and x.stage < stage else Step(x)
-    return replace(step, stage=stage, **changes)  # type: ignore[arg-type]
+    return Step(**vars(step) | changes | {"stage": stage})
 
 
 def _saving(x: Value) -> tuple[bool, bool]:

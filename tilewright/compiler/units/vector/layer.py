@@ -64,6 +64,11 @@ class VectorLayer(Unit):
     def writes(self) -> tuple[View, ...]:
         return tuple(each.view for each in self.targets)
 
+    @cached_property
+    def elements(self) -> tuple[Element, ...]:
+        """Of the sources, and then the targets."""
+        return tuple(each.element for each in self.sources + self.targets)
+
     @property
     def strided(self) -> tuple[View, ...]:
         return self.inputs

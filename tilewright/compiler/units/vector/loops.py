@@ -81,19 +81,21 @@ class Coverer:
 
         `spare` is the address of the room that a fold needs.
         """
+        where = {} if cover.fold else builder.program(self.layer.program)
         for plane, run in product(range(planes), cover.instructions()):
             addresses = [at.address + offset for at, offset in zip(places, run.offsets)]
-            whole = self.instruction(run, addresses, plane=plane)
-            parts = cover.fold.parts(whole, spare) if cover.fold else [(self.layer.program, whole)]
-            for program, i in parts:
+            whole = self.instruction(run, addresses, plane=plane, **where)
+            if not cover.fold:
+                builder.push(whole)
+                continue
+            for program, i in cover.fold.parts(whole, spare):
                 builder.push(replace(i, **builder.program(program)))
 
     def instruction(self, run: Run, addresses: Sequence[int], **fields: int) -> Vector:
         """`fields` are its plane, and where its program is cached."""
         layer, (_, rows, columns), count = self.layer, run, len(self.layer.sources)
         extents = (Extent.ROW if x or columns.turns == 1 else Extent.ONE for x in columns.steps)
-        elements = (each.element for each in layer.sources + layer.targets)
-        operands = list(map(Operand, addresses, rows.steps, elements, extents))
+        operands = list(map(Operand, addresses, rows.steps, layer.elements, extents))
         fields |= {"rows": rows.turns, "length": columns.turns}
         return layer.program.instruction(operands[:count], operands[count:], **fields)
 
