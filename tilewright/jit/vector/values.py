@@ -7,7 +7,7 @@ later stage, so `((x - mean).lookup(table).scaled(m, shift) + zero).clamp(low, h
 import operator
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import SupportsIndex, Union
+from typing import Any, SupportsIndex, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -253,10 +253,10 @@ def _wrapped(number: int) -> int:
     return (number - LOWEST) % (1 << LANE_BITS) + LOWEST
 
 
-def _open(x: Value, stage: Stage, **changes: object) -> Step:
+def _open(x: Value, stage: Stage, **changes: Any) -> Step:
     """Use a stage of the step that gives `x` if it is still free, and else of a new step."""
     step = x if isinstance(x, Step) and x.stage < stage else Step(x)
-    return Step(**vars(step) | changes | {"stage": stage})
+    return Step(**vars(step) | dict(changes, stage=stage))
 
 
 def _saving(x: Value) -> tuple[bool, bool]:
