@@ -256,7 +256,7 @@ def _wrapped(number: int) -> int:
 def _open(x: Value, stage: Stage, **changes: Any) -> Step:
     """Use a stage of the step that gives `x` if it is still free, and else of a new step."""
     step = x if isinstance(x, Step) and x.stage < stage else Step(x)
-    return Step(**vars(step) | dict(changes, stage=stage))
+    return Step(**{**vars(step), **changes, "stage": stage})
 
 
 def _saving(x: Value) -> tuple[bool, bool]:
