@@ -8,6 +8,7 @@ The default model is fetched from Hugging Face. docs/language-models.md has the 
 import argparse
 import math
 import os
+import re
 import resource
 import sys
 import tempfile
@@ -160,7 +161,8 @@ def _text(options: argparse.Namespace) -> str:
     """By default Python's own account of its execution model, with each paragraph on one line."""
     if options.text:
         return str(options.text.read_text("utf-8-sig"))
-    return "\n\n".join(" ".join(each.split()) for each in topics["execmodel"].split("\n\n"))
+    paragraphs = re.split(r"\n\s*\n", topics["execmodel"].strip())
+    return "\n\n".join(" ".join(each.split()) for each in paragraphs)
 
 
 def main() -> int:
@@ -179,8 +181,8 @@ def main() -> int:
     try:
         options.model = locate(options.model)
     except ModelError as error:
-        print(f"The language model's benchmarks cannot run: {error}")
-        return 1
+        print(f"The language model's benchmarks are skipped: {error}")
+        return int(options.model != MODEL)
     met = [each for name in options.parts or parts for each in parts[name](options)]
     return 0 if all(met) else 1
 

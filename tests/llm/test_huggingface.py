@@ -84,7 +84,7 @@ def test_json_as_windows_saves_it(tmp_path, encoding):
         ({"rope_scaling": {"rope_type": "longrope"}}, "scaled by 'longrope'"),
         ({"quantization_config": {}}, "quantised by another tool"),
         ({"hidden_size": None}, "lacks 'hidden_size'"),
-        ({"num_hidden_layers": 10**12}, "layers is 1000000000000, outside 1 to 1,024"),
+        ({"num_hidden_layers": 10**12}, "layers is 1000000000000, not a whole number from 1 to"),
         ({"num_hidden_layers": 2}, "lacks 'model.layers.1.input_layernorm.weight'"),
         ({"num_key_value_heads": 3}, "4 heads of 16 for 3 of keys"),
         ({"intermediate_size": 128}, r"gate_proj.weight has shape \[160, 64\], not \[128, 64\]"),

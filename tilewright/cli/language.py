@@ -77,4 +77,4 @@ def read_text(file: TextIO, name: str, line: bool = False) -> str:
             return text
     except UnicodeDecodeError:
         pass
-    raise InputError(f"{name} is not UTF-8 text; save it as UTF-8")
+    raise InputError(f"{name} is not UTF-8 text, or holds NUL; save it as UTF-8")

@@ -56,7 +56,7 @@ def check_sizes(sizes: Mapping[str, int]) -> None:
     """Before anything is made in those sizes."""
     for name, size in sizes.items():
         if type(size) is not int or not 1 <= size <= MOST[name]:
-            raise ValueError(f"its {name} is {size!r:.40}, outside 1 to {MOST[name]:,}")
+            raise ValueError(f"{name} is {size!r:.40}, not a whole number from 1 to {MOST[name]:,}")
     if sizes["heads"] % sizes["kv_heads"] or sizes["head_size"] % 2:
         raise ValueError(
             "it has {heads} heads of {head_size} for {kv_heads} of keys".format_map(sizes)

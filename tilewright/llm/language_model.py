@@ -96,19 +96,16 @@ class LanguageModel:
 
         More than `context` tokens are cut into windows, which do not see each other.
         """
-        tokens, start = (
-            self.encode(text)[: max_tokens and max(max_tokens, 0)],
-            self._vocabulary.start,
-        )
+        tokens = self.encode(text)[: None if max_tokens is None else max(max_tokens, 0)]
         if len(tokens) < 2:
             raise InputError(f"perplexity needs 2 tokens or more, and was given {len(tokens)}")
         total, at, longest = 0.0, 1, min(len(tokens) - 1, self.context)
         with progress.bar("Evaluating", len(tokens) - 1) as advance:
             while at < len(tokens):
-                before = tokens[:1] if at == 1 else start[:1] or tokens[at - 1 : at]
-                for logits in self._engine.score(
-                    (before + tokens[at : at + longest])[:-1], longest
-                ):
+                # A window opens as the model expects text to, or else with the token before it.
+                opening = self._vocabulary.start[:1] or tokens[at - 1 : at]
+                window = opening + tokens[at : at + longest]
+                for logits in self._engine.score(window[:-1], longest):
                     total += surprise(logits, tokens[at : at + len(logits)])
                     at += len(logits)
                     advance(len(logits))

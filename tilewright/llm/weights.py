@@ -26,6 +26,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SOURCES = (
     *("calibration.py", "checkpoint.py", "gguf_file.py", "gguf_vocabulary.py", "huggingface.py"),
     *("quantise.py", "rotary.py", "rounding.py", "sample.txt", "vocabulary.py", "weights.py"),
+    *("llama.py", "template.py"),
 )
 """What decides the result, besides the model."""
 
