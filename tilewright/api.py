@@ -7,7 +7,6 @@ loading a bundle on a board takes only NumPy.
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -89,6 +88,7 @@ def compile(
     `tuning` is a log of `tilewright tune`. `dump_ir` is a folder for the result of every pass.
     """
     from tilewright import frontend
+    from tilewright.frontend.axes.calibration import Quantiser
     from tilewright.frontend.axes.ladder import stored_graphs
     from tilewright.frontend.axes.source import OpenModel
     from tilewright.frontend.cut import Cut
@@ -107,11 +107,11 @@ def compile(
             captured.arrays(source) if captured else calibration, source, scaling
         )
         asked = Precision(bool(target.config.vector_lanes), target_snr, precision or {})
-        judge = partial(file.judged, calibration, target.config.weight_bits, asked)
-        ready, judgement = judge(source)
+        quantiser = Quantiser(file, calibration, target.config.weight_bits, asked, min_snr)
+        ready, judgement = quantiser.judged(source)
         losses = frontend.check_signal(judgement, min_snr, file.label)
         compiled = compile_graph(
-            stored_graphs(file, ready, judge if judgement else None, stored_sizes),
+            stored_graphs(file, ready, quantiser if judgement else None, stored_sizes),
             target.config,
             platform=target.platform,
             overlap=overlap,
@@ -215,6 +215,7 @@ def compile_graph(
             programs = [replace(lower(source, config, **options), signature=_signature(source))]
     else:
         programs = lower_sizes(source, config, **options)
+        losses = [*losses, *(loss for each in source for loss in each.losses)]
     first, *others = (
         replace(each, warnings=tuple(losses)).placed_on(platform, programs) for each in programs
     )

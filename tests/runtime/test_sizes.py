@@ -14,7 +14,7 @@ from tests.helpers.open_models import PICTURES, onnx_oracle, picture_case, pictu
 from tests.helpers.oracle import assert_same, snr
 from tilewright.api import read_programs
 from tilewright.cli import main
-from tilewright.errors import InputError, TilewrightError
+from tilewright.errors import InputError, ModelError, TilewrightError
 from tilewright.runtime import sizes
 from tilewright.runtime.inputs import check_inputs
 
@@ -142,6 +142,26 @@ def test_all_sizes_share_one_copy_of_the_weights(tmp_path):
     assert cycles == sorted(set(cycles))
     many.save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == (tmp_path / "many").read_bytes()
+
+
+def pooled(tmp_path, kind, **options):
+    net = OnnxWriter(2)
+    x = net.op(kind, net.linear(net.input(1, "t", 8), 8, 8), [1], keepdims=0)
+    path = net.save(tmp_path / "net.onnx", net.linear(x, 8, 8))
+    samples = net.normal(128, 400, 8).astype(np.float32)
+    model = tilewright.compile(path, "tiny", calibration=samples, axes={"t": [2, 400]}, **options)
+    return model, onnx_oracle(path), samples
+
+
+def test_a_mean_of_few_is_not_clipped_by_calibration_on_many(tmp_path):
+    model, oracle, samples = pooled(tmp_path, "ReduceMean")
+    pairs = [(model.run(x).outputs[0], oracle(x)[0]) for x in samples[:16, None, 50:52]]
+    assert np.median([snr(*pair) for pair in pairs]) > 25
+
+
+def test_the_least_size_is_judged_too(tmp_path):
+    with pytest.raises(ModelError, match="with t = 2, once quantised, is under --min-snr"):
+        pooled(tmp_path, "ReduceSum", min_snr=20)
 
 
 def test_a_size_that_cannot_borrow_the_quantisation_gets_its_own(tmp_path):

@@ -77,7 +77,7 @@ def compiled(
         return compile_graph(
             ready.graph
             if isinstance(source, Graph)
-            else stored_graphs(source, ready.graph, ready.judge, arguments.stored_sizes),
+            else stored_graphs(source, ready.graph, ready.quantiser, arguments.stored_sizes),
             chosen.config,
             platform=chosen.platform,
             overlap=not arguments.no_overlap,

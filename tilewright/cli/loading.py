@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,7 @@ from tilewright.cli.text import short, table
 from tilewright.config import Config
 from tilewright.errors import InputError, ModelError
 from tilewright.frontend import check_signal, judged, open_file, read
-from tilewright.frontend.axes.ladder import Judge
+from tilewright.frontend.axes.calibration import Quantiser
 from tilewright.frontend.axes.source import OpenModel
 from tilewright.frontend.data.given import unpacked
 from tilewright.frontend.data.pictures import is_image
@@ -136,7 +135,7 @@ class Prepared:
     graph: Graph
     judgement: "Judgement | None"
     losses: list[str]
-    judge: Judge | None = None
+    quantiser: Quantiser | None = None
     """If it was quantised here, this quantises it at other sizes."""
 
 
@@ -149,12 +148,11 @@ def prepared(model: Graph | OpenModel, arguments: argparse.Namespace) -> Prepare
     config = options.compile_target(arguments).config if calibration else Config()
     bits, precision = config.weight_bits, options.precision(arguments, config)
     if isinstance(model, Graph):
-        judge = partial(
-            judged, calibration=calibration, path=path, weight_bits=bits, precision=precision
-        )
+        quantiser = None
+        graph, judgement = judged(source, calibration, path, weight_bits=bits, precision=precision)
     else:
-        judge = partial(model.judged, calibration, bits, precision)
-    graph, judgement = judge(source)
+        quantiser = Quantiser(model, calibration, bits, precision, arguments.min_snr)
+        graph, judgement = quantiser.judged(source)
     if judgement:
         rows = (
             [
@@ -174,7 +172,7 @@ def prepared(model: Graph | OpenModel, arguments: argparse.Namespace) -> Prepare
         with suppress(OutputLost):  # It is reported at the end, once the files are written.
             sys.stdout.flush()
     losses = check_signal(judgement, arguments.min_snr, path)
-    return Prepared(graph, judgement, losses, judge if judgement else None)
+    return Prepared(graph, judgement, losses, quantiser if judgement else None)
 
 
 def quantised(source: Graph, arguments: argparse.Namespace) -> Graph:

@@ -142,7 +142,9 @@ def judged(
     return ready, judgement
 
 
-def check_signal(judgement: "Judgement | None", min_snr: float | None, path: str) -> list[str]:
+def check_signal(
+    judgement: "Judgement | None", min_snr: float | None, path: str, when: str = ""
+) -> list[str]:
     """Refuse a model under `min_snr`. Warn of each output that lost its signal, and list those."""
     if min_snr is not None:
         if math.isnan(min_snr):
@@ -153,7 +155,7 @@ def check_signal(judgement: "Judgement | None", min_snr: float | None, path: str
             raise ModelError(
                 "\n".join([f"{path}, once quantised, is under --min-snr {min_snr:g}:", *shortfalls])
             )
-    losses = judgement.losses() if judgement else []
+    losses = [when + loss for loss in judgement.losses()] if judgement else []
     for loss in losses:
         progress.warn(loss)
     return losses

@@ -51,8 +51,9 @@ class Frame:
 
     def along(self, dims: Container[int]) -> "Frame":
         """That of a tensor which has size 1 in the other dimensions."""
-        spans = (span if span.dim in dims else Span(span.dim, 1) for span in self.spans)
-        return Frame(tuple(span for span, _ in groupby(spans)))
+        by_dim = groupby(self.spans, lambda span: span.dim)
+        kept = (spans if dim in dims else [Span(dim, 1)] for dim, spans in by_dim)
+        return Frame(tuple(span for spans in kept for span in spans))
 
     def box(self, whole: Array, turns: Turns) -> Array:
         """A view of them in a dense array, which may hold several such tensors."""
@@ -117,3 +118,5 @@ class Stored:
     band: Band
     packed: bool
     """Whether others serve all of its sizes too, so that C can do without it."""
+    losses: tuple[str, ...] = ()
+    """Warnings about smaller sizes, which hold for the whole model."""

@@ -3,10 +3,13 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 
 from tilewright.errors import InputError, ModelError
+from tilewright.frontend.axes.calibration import Quantiser
 from tilewright.frontend.axes.embed import Embedding, Needs
 from tilewright.frontend.axes.frames import Frames, Rung
 from tilewright.frontend.axes.masks import masked
@@ -29,21 +32,18 @@ _TRIES = 3
 """A size that fits none of so many larger ones is stored itself."""
 
 
-Judge = Callable[[Graph], tuple[Graph, object]]
-
-
 def stored_graphs(
-    model: OpenModel, ready: Graph, judge: Judge | None, most: int | None
+    model: OpenModel, ready: Graph, quantiser: Quantiser | None, most: int | None
 ) -> Graph | list[Stored]:
     """`ready` is the graph to compile at the largest sizes, and all there is with no open axis.
 
-    If it was quantised here, `judge` does the same for a size that cannot borrow from it.
+    If it was quantised here, `quantiser` does the same for a size that cannot borrow from it.
     """
     if most is not None and not model.axes:
         raise InputError("--stored-sizes is for open axes; add --axis, or leave it out")
     if not model.axes:
         return ready
-    return _Ladder(model, ready, judge).stored(DEFAULT_STORED if most is None else most)
+    return _Ladder(model, ready, quantiser).stored(DEFAULT_STORED if most is None else most)
 
 
 def spaced(sizes: Sequence[int], density: int) -> set[int]:
@@ -57,9 +57,9 @@ def spaced(sizes: Sequence[int], density: int) -> set[int]:
 
 
 class _Ladder:
-    def __init__(self, model: OpenModel, ready: Graph, quantise: Judge | None) -> None:
-        self._model, self._ready, self._quantise = model, ready, quantise
-        self._top = optimise(model.top) if quantise else ready
+    def __init__(self, model: OpenModel, ready: Graph, quantiser: Quantiser | None) -> None:
+        self._model, self._ready, self._quantiser = model, ready, quantiser
+        self._top = optimise(model.top) if quantiser else ready
         self._graphs: dict[tuple[int, ...], Graph | Unfit] = {(*model.largest.values(),): ready}
         self._varying: dict[tuple[int, int], frozenset[str]] = defaultdict(frozenset)
         self._obstacle = ""
@@ -75,12 +75,21 @@ class _Ladder:
         self._limit(math.prod(map(len, rungs)))
         stored = [self._stored(dict(zip(axes, each))) for each in product(*rungs)]
         apart = [key for key, found in self._graphs.items() if isinstance(found, Unfit)]
-        if apart and self._quantise:
+        if apart and self._quantiser:
             progress.warn(
                 f"{len(apart)} size(s) are quantised apart, with constants of their own, since "
                 f"with {show(dict(zip(axes, apart[0])))}, {self._graphs[apart[0]]}"
             )
+        stored[0] = replace(stored[0], losses=tuple(self._losses()))
         return sorted(stored, key=lambda each: each.packed)
+
+    def _losses(self) -> list[str]:
+        """The largest sizes were judged when they were quantised. This judges the least."""
+        least = {name: sizes[0] for name, sizes in self._model.axes.items()}
+        with suppress(Unfit):
+            if self._quantiser and least != self._model.largest:
+                return self._quantiser.losses(least, self._graph(least))
+        return []
 
     def _wanted(self, most: int) -> dict[str, set[int]]:
         axes = self._model.axes
@@ -102,7 +111,7 @@ class _Ladder:
         if (key := (*sizes.values(),)) not in self._graphs:
             try:
                 graph = sharing(optimise(self._model.at(sizes)), self._top)
-                graph = resized(self._ready, self._top, graph) if self._quantise else graph
+                graph = resized(self._ready, self._top, graph) if self._quantiser else graph
                 self._graphs[key] = graph
             except Unfit as unfit:
                 self._graphs[key] = Unfit(str(unfit))
@@ -169,7 +178,7 @@ class _Ladder:
             graph = self._graph(sizes)
         except Unfit:
             graph = self._model.at(sizes)
-            graph = self._quantise(graph)[0] if self._quantise else optimise(graph)
+            graph = self._quantiser.judged(graph)[0] if self._quantiser else optimise(graph)
         if _states(graph) != _states(self._ready):
             raise ModelError(
                 f"{self._model.label} keeps another state with {show(sizes)} than at its largest "

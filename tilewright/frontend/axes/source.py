@@ -1,19 +1,14 @@
 """Naming a model's open axes, and reading it at any of their sizes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import cast
 
 import numpy as np
 
-from tilewright import frontend
 from tilewright.errors import InputError, ModelError
 from tilewright.frontend.opened import Declared, Dims, Opened
-from tilewright.frontend.precision import Precision
 from tilewright.ops import limits
-from tilewright.ops.ir import Array, Graph, InputShapes, NamedShapes, Tensor
-
-if TYPE_CHECKING:
-    from tilewright.frontend.quantise import Judgement
+from tilewright.ops.ir import Graph, InputShapes, NamedShapes
 
 Sizes = Mapping[str, int]
 
@@ -55,51 +50,9 @@ class OpenModel:
                 "the axis just those, as with a step"
             ) from None
 
-    def judged(
-        self, calibration: Any, weight_bits: int, precision: Precision, graph: Graph
-    ) -> "tuple[Graph, Judgement | None]":
-        """`frontend.judged`, for a graph of any sizes."""
-        fitted = self._samples(calibration, graph) if self.axes else calibration
-        return frontend.judged(
-            graph, fitted, self.label, weight_bits=weight_bits, precision=precision
-        )
-
-    def _samples(self, calibration: Any, graph: Graph) -> Any:
-        """Calibration data of any sizes, repeated or cut to those of `graph`.
-
-        An input's samples may be a list of arrays that differ in size.
-        """
-        arrays = [calibration] if isinstance(calibration, np.ndarray) else calibration
-        if not isinstance(arrays, list | tuple) or not arrays:
-            return calibration
-        if len(graph.inputs) == 1 < len(arrays):
-            arrays = [arrays]
-        if len(arrays) != len(graph.inputs):
-            return calibration
-        return list(map(_fitted, arrays, graph.inputs, self.dims))
-
 
 def show(sizes: Sizes) -> str:
     return ", ".join(f"{name} = {size}" for name, size in sizes.items())
-
-
-def _fitted(samples: Any, tensor: Tensor, dims: Sequence[str | None]) -> Array:
-    def fit(array: Array, first: int) -> Array:
-        for back, name in enumerate(dims[::-1], 1):
-            size, axis = tensor.shape[-back], array.ndim - back
-            if name and axis >= first and 0 < array.shape[axis] != size:
-                array = array.take(range(size), axis, mode="wrap")
-        return array
-
-    if not isinstance(samples, list | tuple):
-        return fit(np.asarray(samples), 1)
-    each = [fit(np.asarray(sample), 0) for sample in samples]
-    if len(shapes := {sample.shape for sample in each}) != 1:
-        raise InputError(
-            f"the calibration samples for {tensor.name!r} have {len(shapes)} shapes; "
-            "give some, which differ only along the open axes"
-        )
-    return np.stack(each)
 
 
 def checked_sizes(name: str, given: Iterable[int]) -> tuple[int, ...]:
