@@ -49,6 +49,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.cores
 	$(BIN)/python -m benchmarks.boards
+	$(BIN)/python -m benchmarks.axes
 	$(BIN)/python -m benchmarks.language speed
 
 bench-llm: $(INSTALLED)

@@ -83,6 +83,7 @@ def test_a_wrong_size_is_named_and_leaves_the_model_usable(pictures, shape, mess
     assert_same(model.run(x).outputs[0], expected)
 
 
+@pytest.mark.slow
 def test_one_name_for_two_dimensions_of_unsigned_bytes(tmp_path):
     path = picture_model(tmp_path / "net.tflite", open_models.features_and_classes, "uint8")
     shapes, axes = [(1, "side", "side", 3)], {"side": range(9, 17)}
@@ -153,12 +154,14 @@ def pooled(tmp_path, kind, **options):
     return model, onnx_oracle(path), samples
 
 
+@pytest.mark.slow
 def test_a_mean_of_few_is_not_clipped_by_calibration_on_many(tmp_path):
     model, oracle, samples = pooled(tmp_path, "ReduceMean")
     pairs = [(model.run(x).outputs[0], oracle(x)[0]) for x in samples[:16, None, 50:52]]
     assert np.median([snr(*pair) for pair in pairs]) > 25
 
 
+@pytest.mark.slow
 def test_the_least_size_is_judged_too(tmp_path):
     with pytest.raises(ModelError, match="with t = 2, once quantised, is under --min-snr"):
         pooled(tmp_path, "ReduceSum", min_snr=20)
