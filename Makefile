@@ -49,8 +49,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.runtime
 	$(BIN)/python -m benchmarks.cores
 	$(BIN)/python -m benchmarks.boards
-	$(BIN)/python -m benchmarks.axes
 	$(BIN)/python -m benchmarks.language speed
+	$(BIN)/python -m benchmarks.axes
 
 bench-llm: $(INSTALLED)
 	$(BIN)/python -m benchmarks.language perplexity cycles

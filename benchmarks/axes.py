@@ -2,7 +2,7 @@
 
     python -m benchmarks.axes [--lengths N...] [--keep BUNDLE]
 
-It downloads the model, and takes about ten minutes. Cycles are those of `model`.
+It downloads the model, and takes over ten minutes. Cycles are those of `model`.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from benchmarks.simulators import show
 from tilewright.ops.ir import Array
 
 CONFIG, AXIS, TOKENS = "transformer", "sequence_length", range(8, 257)
-LENGTHS = 8, 33, 65, 129, 145, 193, 209
+LENGTHS = 8, 33, 65, 145, 161
 """From 32 on, each is one more than a stored size, so it has the most padding."""
 MOST_CYCLES, MOST_BYTES, MOST_HOST_SECONDS, MOST_COSINE_LOST = 1.15, 1.1, 0.05, 0.003
 _PASSAGES = 4

@@ -105,7 +105,7 @@ def test_an_encoder_is_quantised_once_and_padding_changes_no_bit(tmp_path, mask)
     mixed = [[*a, *b] for a, b in zip(sentences(8, 20, inputs), sentences(8, 5, inputs))]
     padded, exact = (
         tilewright.compile(path, TINY_VECTOR, calibration=mixed, axes=axes, stored_sizes=most)
-        for axes, most in ((TOKENS, 1), ({"tokens": [7, 24]}, 2))
+        for axes, most in ((TOKENS, 1), ({"tokens": [3, 7, 24]}, 3))
     )
     padded, oracle = reloaded(padded, tmp_path / "net.twb"), onnx_oracle(path)
     for count in TOKENS["tokens"]:
@@ -133,7 +133,9 @@ def test_all_sizes_share_one_copy_of_the_weights(tmp_path):
     one = tilewright.compile(path, calibration=samples, input_shapes=[(1, 64, 256)])
     many = tilewright.compile(path, calibration=samples, axes={"t": range(2, 65)}, stored_sizes=12)
     many.save(tmp_path / "many")
-    many, (whole,) = tilewright.load(tmp_path / "many"), one.run(samples[:1]).outputs
+    many = tilewright.load(tmp_path / "many")
+    (whole,) = many.run(samples[:1]).outputs
+    assert snr(whole, onnx_oracle(path)(samples[:1])[0]) > 25
     assert besides_streams(many._programs) < 1.02 * besides_streams(one._programs)
     assert any(each.packed for each in many._programs)
     results = [many.run(samples[:1, :count]) for count in (2, 19, 40, 64)]
