@@ -65,7 +65,12 @@ class Precision:
         for pattern, word in self.layers.items():
             found = [pattern] if pattern in known else [n for n in known if fnmatchcase(n, pattern)]
             if not found:
-                close = difflib.get_close_matches(pattern, known, n=1)
+                # A PyTorch submodule's path starts the names of its layers.
+                close = [
+                    f"{pattern}{mark}*"
+                    for mark in "/."
+                    if any(name.startswith(pattern + mark) for name in known)
+                ] or difflib.get_close_matches(pattern, known, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else "the table of errors lists them"
                 raise InputError(
                     f"no layer is called {pattern!r:.80}, to set its precision; {hint}"

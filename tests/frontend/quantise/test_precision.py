@@ -222,3 +222,9 @@ def test_a_layer_takes_the_precision_that_it_is_given(model):
 def test_mistakes_are_named(model, arguments, message):
     with pytest.raises(InputError, match=message):
         model.judged(True, *arguments)
+
+
+@pytest.mark.parametrize(("path", "pattern"), [("fc", r"fc/\*"), ("layer1", r"layer1\.\*")])
+def test_a_submodules_path_is_answered_with_its_pattern(path, pattern):
+    with pytest.raises(InputError, match=f"did you mean '{pattern}'"):
+        Precision(layers={path: "int16"}).by_name(["layer1.0.conv1/Conv", "fc/Gemm"])
