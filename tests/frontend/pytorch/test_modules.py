@@ -84,7 +84,7 @@ def test_named_and_nested_values_in_half_precision():
     for rows in slice(32, 33), slice(32, 35):
         first, extra = x[rows].to(dtype), {"shift": shift[rows].to(dtype)}
         with pytest.warns(TilewrightWarning, match="compiled without 'labels'"):
-            ours = model(first, extra=extra, labels=torch.zeros(1))
+            ours = model(first, extra=extra, doubled=True, labels=torch.zeros(1))
         theirs = net(first, extra=extra, doubled=True)
         assert ours["more"][1] is ours["cache"] is None and ours["more"][2].note == "kept"
         assert_near(ours["more"][2].total, theirs["more"][2].total, error=0.1)
@@ -92,8 +92,12 @@ def test_named_and_nested_values_in_half_precision():
             assert_near(pick(ours), pick(theirs))
     with pytest.raises(InputError, match="doubled is False, but was True"):
         model(first, extra=extra, doubled=False)
+    with pytest.raises(InputError, match="doubled is left out, so it is False"):
+        model(first, extra=extra)
+    with pytest.raises(InputError, match=r"x is a dict, .* model\(\*\*inputs\)"):
+        model({"x": first, "extra": extra, "doubled": True})
     with pytest.raises(InputError, match=r"lacks 'extra\.shift'"):
-        model(first)
+        model(first, doubled=True)
 
 
 def test_a_module_whose_first_axis_is_time_takes_whole_sequences():

@@ -98,6 +98,10 @@ def test_a_module_that_mixes_its_batch_takes_whole_batches():
     np.testing.assert_array_equal(found.arrays["x"], X.view(2, 3, 3, 4, 4))
 
 
+def test_repeated_samples_do_not_hide_that_a_module_mixes_its_batch():
+    assert read(lambda x: x - x.mean(0), X.repeat_interleave(3, 0)).joins is None
+
+
 def test_a_total_over_the_batch_is_never_one_samples():
     """One sample cannot show that it is a total."""
     (join,) = read(lambda x: x.mean(), X[:1]).joins

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -78,8 +79,9 @@ class ModuleConvention:
         return trees.to_array(value) if isinstance(value, torch.Tensor) else value
 
     def inputs(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
-        arrays = {}
-        for name, value in trees.leaves(self._forward.call(inputs, named).arguments).items():
+        arrays, given = {}, self._forward.call(inputs, named).arguments
+        self._check_arguments(given)
+        for name, value in trees.leaves(given).items():
             if name not in self._shapes and not self._unused.isdisjoint(name.split(".")):
                 if name in self._forward.parameters and value is not None:
                     progress.warn(f"the module was compiled without {name!r}, which is ignored")
@@ -101,6 +103,22 @@ class ModuleConvention:
                     f"{list(shape)}, since its first axis does not count separate samples"
                 )
         return [arrays]
+
+    def _check_arguments(self, given: Mapping[str, Any]) -> None:
+        """For mistakes that do not show in the values nested in them."""
+        for name in self._forward.parameters:
+            if name in self._shapes and isinstance(given.get(name), list | tuple | Mapping):
+                raise InputError(
+                    f"{name} is a {type(given[name]).__name__}, but the module takes a tensor; "
+                    "pass one, or pass a dict of arguments as in model(**inputs)"
+                )
+            default, known = self._forward.default(name), self._settings.get(name)
+            is_left_out = name in self._settings and name not in given
+            if is_left_out and default is not Parameter.empty and default != known:
+                raise InputError(
+                    f"{name} is left out, so it is {default!r:.60}, but the module was compiled "
+                    f"with {name}={known!r:.60}; pass that, or compile it again without"
+                )
 
     def result(self, outputs: Sequence[Array]) -> Any:
         values = [torch.from_numpy(np.array(each)) for each in outputs]

@@ -165,9 +165,11 @@ class _Trial:
     def _joins(self, rows: int) -> list[Join] | None:
         """How two inferences' outputs make those of both together, if they do."""
         first = self._batches[0]
-        alike = (each for each in self._batches[:2] if _shapes(each, 1) == _shapes(first, 1))
-        pool = _pooled([_picked(each, slice(2 * rows)) for each in alike], torch.cat, skip=1)
-        order = torch.arange(2 * rows) % _rows(pool)
+        alike = (each for each in self._batches if _shapes(each, 1) == _shapes(first, 1))
+        pool = _pooled([each for each in alike if _rows(each)], torch.cat, skip=1)
+        # Two copies of one sample would hide that the module mixes them.
+        other = next((row for row in range(rows, _rows(pool)) if _differs(pool, row)), rows)
+        order = torch.cat([torch.arange(rows), other + torch.arange(rows)]) % _rows(pool)
         try:
             halves = [trees.tensors(self._run(_picked(pool, each))) for each in order.chunk(2)]
         except _Failure:
@@ -186,6 +188,11 @@ class _Trial:
             return self._runner(self._call, inputs)
         except Exception as error:  # It is the user's own code.
             raise _Failure(f"{trees.describe(inputs)} gives {cause(error)}") from error
+
+
+def _differs(batch: Tensors, row: int) -> bool:
+    """From the first."""
+    return not all(torch.equal(each[row], each[0]) for each in batch.values())
 
 
 def _shapes(batch: Tensors, skip: int) -> list[tuple[int, ...]]:
