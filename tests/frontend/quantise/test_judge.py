@@ -114,12 +114,29 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("ruined", "counts"), [([7, 90], False), ([0], True), (range(5, 25), True)]
+    ("ruined", "counts"), [([7, 90], False), ([0], True), ([-1], True), (range(5, 25), True)]
 )
 def test_a_few_noisy_tokens_among_many_count_only_in_the_whole(ruined, counts):
-    rng, tally = np.random.default_rng(0), Tally((1, 300, 32))
+    rng, tally = np.random.default_rng(0), Tally((1, 300, 32), attended={300})
     expected = rng.normal(size=(1, 300, 32))
     actual = expected + rng.normal(0, 0.02, expected.shape)
     actual[0, ruined] *= -1
     tally.add(expected, actual)
     assert (min(ratio.least for ratio in tally.slices()) < 0) == counts
+
+
+@pytest.mark.parametrize("attends", [False, True])
+def test_only_attention_excuses_a_noisy_row(attends, tmp_path):
+    """Without it, the rows are channels or anchors, and each of them matters."""
+    sizes = np.where(np.arange(256) == 5, 1e-3, 1)[:, None]
+
+    def build(net):
+        x = net.input(1, 256, 16, sample=lambda shape: net.normal(*shape) * sizes)
+        y = net.LayerNormalization(net.MatMul(x, net.normal(16, 16)), np.ones(16), epsilon=1e-12)
+        if not attends:
+            return y
+        weights = net.Softmax(net.Mul(net.MatMul(y, net.Transpose(y, perm=[0, 2, 1])), 0.01))
+        return net.Add(y, net.MatMul(weights, y))
+
+    losses = judged(build, tmp_path, samples=2)[-1].losses()
+    assert ["in slice 5 of axis 1" in loss for loss in losses] == [True] * (not attends)

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.frontend.precision import Width
 from tilewright.frontend.quantise import kinds
 from tilewright.frontend.quantise.gates import Gate, Gates
+from tilewright.frontend.quantise.keys import scorings
 from tilewright.frontend.quantise.report import (
     Pair,
     compared,
@@ -77,8 +78,12 @@ class _Watch:
 
     def __init__(self, float_graph: Graph, chosen: Iterable[Pair]) -> None:
         self._pairs = {pair.tensor: pair for pair in chosen}
-        self.tallies = {t: Tally(pair.original.shape) for t, pair in self._pairs.items()}
+        self._attended = {softmax.output.shape[-1] for _, softmax in scorings(float_graph)}
+        self.tallies = {tensor: self.new_tally(pair) for tensor, pair in self._pairs.items()}
         self._gates = Gates(float_graph, (pair.original for pair in self._pairs.values()))
+
+    def new_tally(self, pair: Pair) -> Tally:
+        return Tally(pair.original.shape, self._attended)
 
     @property
     def watched(self) -> Iterable[Tensor]:
@@ -212,7 +217,7 @@ class Judgement:
 
     def one_input(self, pair: Pair, stored: Array, expected: Array) -> tuple[bool, str]:
         """Whether one of the `grounds` is near what a float runtime gave, and how near."""
-        tally, gate = Tally(pair.original.shape), self._watch.gates[pair.tensor]
+        tally, gate = self._watch.new_tally(pair), self._watch.gates[pair.tensor]
         wanted, found = pair.real(stored, expected.reshape(pair.original.shape))
         tally.add(wanted, found)
         if gate:

@@ -6,6 +6,7 @@ it is of another kind than its neighbours.
 """
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,8 +26,8 @@ _OFFSET = 10
 """The power of a tensor or a slice counts as at most this many times its variance."""
 _MOSTLY = 0.75
 _SINKS = 1 / 32
-_POSITIONS = 256
-"""So many wide slices, along any axis but the last, are taken for tokens, frames or pixels."""
+_TOKENS = 256
+"""Among so many tokens, that share may be sinks."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,9 @@ class _Sums:
 
 
 class Tally:
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape = shape or (1,)
+    def __init__(self, shape: tuple[int, ...], attended: Container[int] = ()) -> None:
+        """`attended` holds the numbers of tokens that the model's attention works on."""
+        self._shape, self._attended = shape or (1,), attended
         axes = [axis for axis, size in enumerate(self._shape) if size > 1] or [0]
         self._sums = {axis: _Sums(self._shape[axis]) for axis in axes}
         self._peak = 0.0
@@ -130,10 +132,11 @@ class Tally:
         suspects = (noise > nothing) & ~constant & (sums.worst > full / 8)
         small = _unusually_small(power, variance, count, suspects, wide)
         noisy = _unusually_noisy(noise, count) & (noise > np.maximum(np.square(full / 16), nothing))
-        if wide and len(power) >= _POSITIONS and axis < len(self._shape) - 1:
+        are_tokens = len(power) in self._attended and axis < len(self._shape) - 1
+        if are_tokens and wide and len(power) >= _TOKENS:
             # A transformer turns a few tokens into sinks, and a near tie decides which. The first
-            # may be a class token, which is read alone.
-            noisy[1:] &= noisy.mean() > _SINKS
+            # and the last are read alone, as a class token and as a decoder's prediction.
+            noisy[1:-1] &= noisy.mean() > _SINKS
         signal = np.where(
             count < _MANY,
             np.maximum(power, usual.power / np.maximum(usual.count, 1)),
