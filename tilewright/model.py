@@ -28,6 +28,7 @@ from tilewright.runtime.inputs import (
     refuse_nans,
 )
 from tilewright.runtime.program import Program
+from tilewright.runtime.ranges import clipping, input_range
 from tilewright.runtime.report import Report
 from tilewright.runtime.session import Session
 from tilewright.sim.devices import open_simulator
@@ -255,7 +256,14 @@ class Model:
         fit = sizes.fit(self._programs, arrays)
         check_inputs(fit.ports, arrays, batches.stackable(fit.program))
         refuse_nans(ports, arrays)
+        for port, value, known in zip(ports, arrays, self._ranges, strict=True):
+            if known and (text := clipping(port, value, *known)):
+                progress.warn(text)
         return arrays
+
+    @cached_property
+    def _ranges(self) -> list[tuple[float, float] | None]:
+        return [input_range(self._program, tensor) for tensor in self._program.inputs]
 
     def _choose(self, device: object, backend: str, dram_latency: int | None) -> Backend:
         key = backend, dram_latency

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tilewright.api import match_files
-from tilewright.frontend import quantised_range
 from tilewright.frontend.data.given import Given
 from tilewright.frontend.data.pictures import is_image
 from tilewright.frontend.data.pixels import SCALINGS, Scaling, takes_reals
 from tilewright.ops import numerics
 from tilewright.ops.ir import Graph, Tensor
 from tilewright.runtime.inputs import input_ports
-from tilewright.runtime.program import HostStep, Program
+from tilewright.runtime.program import Program
+from tilewright.runtime.ranges import input_range, quantised_range
 from tilewright.support import progress
 
 _LEAST_OVERLAP = 0.4
@@ -41,10 +41,7 @@ def _range(model: Graph | Program, tensor: Tensor) -> tuple[float, float] | None
         return low, high
     if isinstance(model, Graph):
         return quantised_range(model.ops, tensor)
-    # A program has no step for a reshape: its two sides lie at one offset.
-    offsets = {each: at.offset for each, at in model.placements.items() if not at.constant}
-    ops = (step.op for step in model.steps if isinstance(step, HostStep))
-    return quantised_range(ops, tensor, offsets.get)
+    return input_range(model, tensor)
 
 
 def _overlap(scaling: Scaling, low: float, high: float) -> float:

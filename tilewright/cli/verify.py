@@ -10,9 +10,9 @@ from tilewright.check.verify import verify
 from tilewright.cli import loading, options
 from tilewright.cli.images import check_pixels
 from tilewright.cli.text import printable
-from tilewright.frontend import quantised_range
 from tilewright.frontend.quantise.samples import Samples
 from tilewright.ops.ir import Array, Graph, Tensor
+from tilewright.runtime.ranges import quantised_range
 from tilewright.support import progress
 
 

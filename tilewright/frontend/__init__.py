@@ -1,12 +1,9 @@
 """From a model file to a checked, optimised graph. Nothing here knows the hardware."""
 
 import math
-from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from tilewright.errors import InputError, ModelError
 from tilewright.frontend.cut import WHOLE, Cut
@@ -15,7 +12,7 @@ from tilewright.frontend.opened import Opened
 from tilewright.frontend.passes import optimise
 from tilewright.frontend.precision import NEAR_DB, Precision
 from tilewright.ops import Trait, has
-from tilewright.ops.ir import Graph, InputShapes, Op, Tensor
+from tilewright.ops.ir import Graph, InputShapes
 from tilewright.ops.numerics import is_quantised
 from tilewright.ops.validate import blaming, validate
 from tilewright.support import progress
@@ -68,27 +65,6 @@ def is_float(graph: Graph) -> bool:
 def float_products(graph: Graph) -> int:
     """Some quantisers leave a few products in float. Calibration is optional for those."""
     return sum(has(op, Trait.PRODUCT) and op.output.dtype.kind == "f" for op in graph.ops)
-
-
-def quantised_range(
-    ops: Iterable[Op], tensor: Tensor, place: Callable[[Tensor], object] = id
-) -> tuple[float, float] | None:
-    """The real values that a float tensor keeps when one of `ops` quantises it, if one does.
-
-    Tensors with the same `place` are views of each other.
-    """
-    for op in ops if tensor.dtype.kind == "f" else ():
-        if op.inputs and place(op.inputs[0]) == place(tensor) and len(op.outputs) == 1:
-            quant = op.output.quant
-            if has(op, Trait.CONVERTS) and quant and quant.per_tensor:
-                stored = np.iinfo(op.output.dtype)
-                low, high = (quant.scale * (end - quant.zero) for end in (stored.min, stored.max))
-                return low, high
-            if has(op, Trait.PERMUTES):
-                tensor = op.output
-        elif place(tensor) in map(place, op.outputs):
-            break
-    return None
 
 
 def load(

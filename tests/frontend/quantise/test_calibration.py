@@ -24,6 +24,14 @@ def residual(tmp_path_factory):
     return CASES["residual"].write(tmp_path_factory.mktemp("model") / "residual.onnx")[1]
 
 
+def test_an_input_far_outside_its_calibrated_range_gives_a_warning(residual, recwarn):
+    model = tilewright.compile(residual, calibration=NOISE)
+    model.run(2 * NOISE[:1])
+    assert not recwarn
+    with pytest.warns(tilewright.TilewrightWarning, match="far outside that, so they are clipped"):
+        model.run(255 * NOISE[:1])
+
+
 def _with(value):
     data = NOISE.astype(np.float64)
     data[4, 1, 2, 3] = value
