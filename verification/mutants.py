@@ -184,7 +184,7 @@ PROVED = (
     Mutant("wlast-early", "hw/axi.py", "last.eq(last)", "last.eq(sent == 0)", "write_channel"),
     Mutant("bvalid-falls", "hw/axi_lite.py", "eq(~self.b.ready)", "eq(0)", "register_port"),
     Mutant("run-leaves-segment", "hw/dma.py", "run.dram_last >= ", "run.beat >= ", "load_bounds"),
-    Mutant("limit-one-too-high", "hw/dma.py", "> i.limit", "> i.limit + 1", "load_bounds"),
+    Mutant("limit-one-too-high", "hw/dma.py", "> i.limit", "> i.limit + 1", "store_bounds"),
     Mutant(
         "offset-wraps",
         "hw/dma.py",

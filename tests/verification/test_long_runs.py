@@ -24,7 +24,7 @@ def test_every_proof_has_a_mutant_that_it_must_catch():
     assert {mutant.proof for mutant in PROVED} == set(PROOFS)
 
 
-LONG = ["load_bounds"]
+LONG = ["load_bounds", "store_bounds"]
 
 
 @pytest.mark.parametrize(

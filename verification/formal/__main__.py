@@ -17,7 +17,7 @@ PROOFS = {
         *(queues.fifo, queues.skid, queues.backlog),
         *(queues.token_counters, queues.instruction_queue),
         *(bus.splitter, bus.read_channel, bus.write_channel, bus.register_port),
-        dma.load_bounds,
+        *(dma.load_bounds, dma.store_bounds),
         pixels.pixel_reads,
         *(crossing.crossing_to_fast, crossing.crossing_to_slow),
     )

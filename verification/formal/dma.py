@@ -1,11 +1,13 @@
-"""What LOAD asks of the bus, whatever OFFSETS holds and whenever FILL changes it."""
+"""What LOAD and STORE ask of the bus, whatever OFFSETS holds and whenever FILL changes it."""
 
 from dataclasses import replace
 
 from amaranth.hdl import Const, Signal
 
 from tilewright.hw.bits import select
+from tilewright.hw.dma import DmaEngine
 from tilewright.hw.load import LoadEngine
+from tilewright.hw.store import StoreEngine
 from tilewright.hw.streams import moves
 from tilewright.isa.formats import ADDRESS_BITS
 from verification.formal import bus
@@ -19,12 +21,19 @@ _TABLE, _LIMIT = 5, 10
 
 
 def load_bounds(h: Harness) -> None:
-    """Each beat that any LOAD reads holds a byte of its segment.
+    _bounds(h, h.add("load", LoadEngine(CONFIG)))
 
-    While all LOADs gather bytes from one table, none reads below it, as it would if a sum wrapped,
+
+def store_bounds(h: Harness) -> None:
+    _bounds(h, h.add("store", StoreEngine(CONFIG)))
+
+
+def _bounds(h: Harness, unit: DmaEngine) -> None:
+    """Each beat that any transfer moves holds a byte of its segment.
+
+    While all index single bytes of one table, none goes below it, as it would if a sum wrapped,
     nor beyond its limit unless one has had the highest.
     """
-    unit = h.add("load", LoadEngine(CONFIG))
     i, offered, burst = unit.instruction.payload, unit.bus.burst.valid, unit.bus.burst.payload
     for port, size in zip(unit.sizes, _SIZES, strict=True):
         h.assume(port == size)
