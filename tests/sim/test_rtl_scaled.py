@@ -18,6 +18,11 @@ from tilewright.runtime.backend import DeviceFault
 from tilewright.sim.timing import TimingModel
 
 MIXED = CONFIGS["vector-mixed"]
+BOTH = pytest.mark.parametrize(
+    "config",
+    [TINY_VECTOR, pytest.param(MIXED, marks=pytest.mark.slow)],
+    ids=["one pixel", "two pixels"],
+)
 SUMS = 4096
 """Where the sums lie, in the scratchpad and in DATA."""
 
@@ -69,7 +74,7 @@ def blocks_of(inputs, weights, scales):
     return (np.einsum("cbk,bko->cbo", x, w) * scales // 1024).sum(axis=1)
 
 
-@pytest.mark.parametrize("config", [TINY_VECTOR, MIXED], ids=["one pixel", "two pixels"])
+@BOTH
 @pytest.mark.parametrize("cols", [1, 2, 3, 7])
 def test_each_half_of_a_byte_is_a_weight_with_its_own_scales(backend, config, cols):
     rng, run = np.random.default_rng(cols), config.block_in
@@ -104,7 +109,7 @@ def test_a_block_s_sum_wraps_at_24_bits(backend, uops, wrap):
     assert_array_equal(found, (uops * 16 * 255 * 255 - wrap) * scales // 1024)
 
 
-@pytest.mark.parametrize("config", [TINY_VECTOR, MIXED], ids=["one pixel", "two pixels"])
+@BOTH
 def test_a_set_past_the_end_of_scales_is_a_fault(backend, config):
     last = config.weight_depth - 1
     ones = np.ones((1, 4), int), np.ones((config.block_in, 4)), np.ones((last + 1, 4))
@@ -123,7 +128,7 @@ def test_a_fourth_part_is_illegal(backend):
     assert caught.value.fault == Fault.ILLEGAL_INSTRUCTION
 
 
-@pytest.mark.parametrize("config", [TINY_VECTOR, MIXED], ids=["one pixel", "two pixels"])
+@BOTH
 @pytest.mark.parametrize(("cols", "cycles"), [(1, 4), (2, 4), (3, 6), (16, 32)])
 def test_an_output_takes_two_cycles_and_a_block_at_least_four(config, cols, cycles):
     run, taken = 2 * config.block_in, []
