@@ -100,7 +100,7 @@ def test_random_programs(monkeypatch):
         count += 1
 
     monkeypatch.setattr(spec_vector, "run_program", compared)
-    for seed in range(4):
+    for seed in range(5):
         spec.Machine(TINY_VECTOR).run(random_job(TINY_VECTOR, seed))
     assert count > 75
 
