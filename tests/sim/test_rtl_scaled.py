@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from tests.helpers.backends import device, job_of, result
 from tests.helpers.configs import TINY_VECTOR, TRANSFORMER
 from tilewright.boards.catalogue import load_board
-from tilewright.check.regress import CONFIGS
+from tilewright.check.regress import CONFIGS, Regression
 from tilewright.isa import buffers, rates
 from tilewright.isa.assembly import assemble
 from tilewright.isa.formats import Buffer, Fault, Gemm, Uop
@@ -18,11 +18,7 @@ from tilewright.runtime.backend import DeviceFault
 from tilewright.sim.timing import TimingModel
 
 MIXED = CONFIGS["vector-mixed"]
-BOTH = pytest.mark.parametrize(
-    "config",
-    [TINY_VECTOR, pytest.param(MIXED, marks=pytest.mark.slow)],
-    ids=["one pixel", "two pixels"],
-)
+BOTH = pytest.mark.parametrize("config", [TINY_VECTOR, MIXED], ids=["one pixel", "two pixels"])
 SUMS = 4096
 """Where the sums lie, in the scratchpad and in DATA."""
 
@@ -138,6 +134,18 @@ def test_an_output_takes_two_cycles_and_a_block_at_least_four(config, cols, cycl
         taken.append(device("rtl", config).execute(job).cycles)
     assert taken[1] - taken[0] == 32 * cycles
     assert rates.gemm_cycles(cols, 2, config, scaled=True) == cycles
+
+
+@pytest.mark.slow
+def test_each_of_four_ports_brings_its_own_lanes_of_a_set(tmp_path):
+    """As on the largest boards, with four pixels and multipliers in LUTs."""
+    keys = "block_out=8 post_lanes=2 pixels=4 dsp_chain=4 ports=4 vector_lanes=1 block_scales=1"
+    keys += " lut_rows=2 lut_taps=1 lut_lanes=3 act_kib=16 preset='tiny'"
+    (tmp_path / "wide.toml").write_text(keys.replace(" ", "\n"))
+    regression = Regression(str(tmp_path / "wide.toml"), quick=True)
+    for seed in range(8):
+        regression.run(seed)
+    assert regression.totals["rtl"] == 8
 
 
 @pytest.mark.parametrize("sets", [64, 128], ids=["8 bits", "4 bits"])

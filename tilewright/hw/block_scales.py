@@ -84,11 +84,13 @@ def _scales(m: Module, config: Config, s: Stage, fill: Port) -> list[Value]:
     m.submodules.scales = scales = ScaleBuffer(config)
     m.submodules.scale_reads = pipeline = Pipeline()
     asking = s.valid & s.closes & s.scaled
-    again = pipeline.start(asking, scale=s.scale).then()
+    again = pipeline.start(asking).then()
     m.d.comb += scales.listen(fill)
     if scales.folded:
+        # Only scaled outputs load this register, so it holds for both reads.
+        held = s.before(1).where(lambda s: s.closes & s.scaled).then().scale
         m.d.comb += scales.read.eq(asking | again.valid)
-        m.d.comb += scales.address.eq(Cat(Mux(again.valid, again.scale, s.scale), again.valid))
+        m.d.comb += scales.address.eq(Cat(held, again.valid))
         return [each.as_signed() for each in words(scales.row, SCALE_BITS)]
     m.d.comb += [scales.read.eq(asking), scales.address.eq(s.scale)]
     whole, half = words(scales.row, SCALE_BITS), config.block_out // 2
