@@ -97,9 +97,10 @@ class Report:
 def multipliers_outside_array(config: Config) -> int:
     """In each plane: the ALU's taps, two a POST lane, and one a pixel for the weights' zero.
 
-    The planes share the vector unit, which has one a lane.
+    Block scales add one for every two outputs. The planes share the vector unit's, one a lane.
     """
     plane = config.alu_taps * config.block_out + 2 * config.lanes + config.pixels
+    plane += config.block_scales * config.block_out // 2
     return config.batch * plane + config.vector_lanes
 
 
