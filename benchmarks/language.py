@@ -131,9 +131,10 @@ def cycles(options: argparse.Namespace) -> list[bool]:
         target = choose_target(name, None) if name == "transformer" else choose_target(None, name)
         weights, switch = prepare(options.model, bits), Switch(options.backend, target)
         programs = Programs(weights, target, min(CONTEXT, weights.llama.architecture.context))
-        engine = Engine(programs, SimulatedDevice(switch, options.backend))
-        tokens = weights.vocabulary.encode(_text(options))[:PROMPT]
         switch.measuring = name == "transformer" and not options.no_prompt
+        device = SimulatedDevice(switch, options.backend)
+        engine = Engine(programs, device, long_pieces=switch.measuring)
+        tokens = weights.vocabulary.encode(_text(options))[:PROMPT]
         read = engine.read(tokens)
         if switch.measuring:
             share = prompt_macs(weights.llama, PROMPT) / read.cycles / target.config.multipliers
