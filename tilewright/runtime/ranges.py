@@ -10,6 +10,8 @@ from tilewright.runtime.inputs import Port
 from tilewright.runtime.program import HostStep, Program
 
 _MOST_FAR_OUT = 0.1
+_ENDLESS = 1e30
+"""Larger values are meant to saturate, as those of a mask are."""
 
 
 def quantised_range(
@@ -45,8 +47,7 @@ def clipping(port: Port, value: Array, low: float, high: float) -> str | None:
     least, most = 2 * low - high, 2 * high - low
     if least <= value.min(initial=low) and value.max(initial=high) <= most:
         return None
-    # Infinities stand for "as large as can be", as in a mask.
-    far = ((value < least) | (value > most)) & np.isfinite(value)
+    far = ((value < least) | (value > most)) & (np.abs(value) < np.float64(_ENDLESS))
     if far.mean() <= _MOST_FAR_OUT:
         return None
     return (
