@@ -24,7 +24,7 @@ CYCLES = {
     "mnv2_224_i8": 1_534_073,
 }
 DEMO_CYCLES = 4_448
-ENCODER_CYCLES = 82_719
+ENCODER_CYCLES = 85_817
 OTHERS = ("dtln_i8", "micro_speech_i8", "mnist_lstm_i8", "mnv1_025_128_u8", "split_concat_u8")
 LONG = ("mnv2_224_u8", "movenet_lightning_i8")
 

@@ -106,6 +106,7 @@ def test_both_simulators_follow(config, devices):
     np.testing.assert_array_equal(estimated.activity, measured.activity)
 
 
+@pytest.mark.slow
 def test_an_engine_waits_its_turn_at_busy_banks(config):
     scans = [ArgMax.instruction(config, src=n, dst=2000 + 4 * n, length=n + 1) for n in range(60)]
     traffic = [Load(dram=0, sram=4000, length=900), Store(dram=1024, sram=0, length=900)]

@@ -150,7 +150,8 @@ def test_each_host_operator_is_exact_or_refused_by_name(driver, host_samples, tm
     drive([driver], "model", host_samples, tmp_path, failures=refusals)
     steps = (step for n, each in enumerate(programs) if n not in lacks for step in each.steps)
     used = {routine(step.op)[0] for step in steps if isinstance(step, HostStep)}
-    assert set(Routine) - used == {Routine.STREAM, Routine.QUANTISE_EVEN}
+    # MEAN serves only open axes, which test_sizes.py runs from C.
+    assert set(Routine) - used == {Routine.STREAM, Routine.QUANTISE_EVEN, Routine.MEAN}
 
 
 @pytest.mark.parametrize("suffix", classifiers.FORMATS)

@@ -142,7 +142,9 @@ def test_more_kernels_than_the_cache_holds(backend):
 
 
 @pytest.mark.parametrize("backend", ["model", "rtl"])
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "vector-mixed")) for n in CONFIGS]
+)
 def test_a_matrix_product_at_any_block_size_and_batch(backend, name):
     config = CONFIGS[name]
     depth, outputs, batch = 3 * config.block_in - 1, config.block_out, config.batch

@@ -126,6 +126,7 @@ def test_all_ports_together_keep_to_the_ceiling(ceiling):
     assert 0.9 * ceiling < paid / profile.cycles <= ceiling
 
 
+@pytest.mark.slow
 def test_two_cores_have_two_ports_each():
     config = replace(TINY, cores=2, ports=4, post_lanes=1)
     rtl, job = device("rtl", config), random_job(config, 0)

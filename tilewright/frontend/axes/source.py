@@ -13,6 +13,17 @@ from tilewright.ops.ir import Graph, InputShapes, NamedShapes
 Sizes = Mapping[str, int]
 
 
+def _settled(shapes: NamedShapes) -> NamedShapes:
+    """In lists, which can be read twice. Digits are a size, and never a name."""
+
+    def listed(dims: Iterable[int | str]) -> list[int | str]:
+        return [int(dim) if isinstance(dim, str) and dim.isdecimal() else dim for dim in dims]
+
+    if isinstance(shapes, Mapping):
+        return {name: listed(dims) for name, dims in shapes.items()}
+    return list(map(listed, shapes))
+
+
 class OpenModel:
     """A model with any number of open axes. `top` is its graph at their largest sizes."""
 
@@ -24,6 +35,7 @@ class OpenModel:
         self._opened, self.label = opened, opened.label
         self.axes = {name: checked_sizes(name, sizes) for name, sizes in axes.items()}
         self.largest = {name: sizes[-1] for name, sizes in self.axes.items()}
+        shapes = None if shapes is None else _settled(shapes)
         listed = shapes.values() if isinstance(shapes, Mapping) else shapes or ()
         if axes or any(isinstance(dim, str) for dims in listed for dim in dims):
             self._shapes = _named(opened.inputs, _by_name(opened.inputs, shapes), list(axes))
