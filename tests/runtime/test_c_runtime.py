@@ -150,7 +150,7 @@ def test_each_host_operator_is_exact_or_refused_by_name(driver, host_samples, tm
     drive([driver], "model", host_samples, tmp_path, failures=refusals)
     steps = (step for n, each in enumerate(programs) if n not in lacks for step in each.steps)
     used = {routine(step.op)[0] for step in steps if isinstance(step, HostStep)}
-    # MEAN serves only open axes, which test_sizes.py runs from C.
+    # MEAN serves only open axes, which have a test of their own below.
     assert set(Routine) - used == {Routine.STREAM, Routine.QUANTISE_EVEN, Routine.MEAN}
 
 
