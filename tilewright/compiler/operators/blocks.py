@@ -6,21 +6,14 @@ import numpy as np
 
 from tilewright.compiler.operators.digits import add_digits
 from tilewright.compiler.operators.lanes import finish
-from tilewright.compiler.operators.layers import clamped, layer
+from tilewright.compiler.operators.layers import layer, to_output
 from tilewright.compiler.operators.registry import empty, lowers, other_type
 from tilewright.compiler.operators.rows import Unfit, lowers_to_vector, rowwise
 from tilewright.compiler.operators.scope import Scope
 from tilewright.compiler.units.window.blocks import Scales, gains
 from tilewright.compiler.units.window.layer import Finish, Product
 from tilewright.config import Config
-from tilewright.isa.formats import (
-    BLOCK_SUM_BITS,
-    SCALE_SHIFT,
-    SCALED_BITS,
-    SHIFT_BITS,
-    Mode,
-    Rounding,
-)
+from tilewright.isa.formats import BLOCK_SUM_BITS, SCALE_SHIFT, SCALED_BITS, SHIFT_BITS
 from tilewright.jit.vector import real
 from tilewright.ops import numerics
 from tilewright.ops.ir import Array, Op
@@ -30,7 +23,6 @@ _LARGEST_FACTOR = np.iinfo(np.int16).max
 _LARGEST_SUM = (1 << SCALED_BITS - 1) - (1 << 24)
 """This leaves room for the roundings of the factors."""
 _LONGEST_BLOCK = (1 << BLOCK_SUM_BITS - 1) // (255 * 128)
-_MODES = {1: Mode.INT8, 2: Mode.INT16, 4: Mode.INT32}
 
 
 def unfit_hardware(op: Op, config: Config) -> str | None:
@@ -97,10 +89,7 @@ def _finish(op: Op, bias: Array, steps: Array) -> Finish:
     fractions, exponents = np.frexp(steps)
     shifts = np.minimum(SCALED_BITS - 2 - exponents, (1 << SHIFT_BITS) - 1).astype(np.int64)
     multipliers = np.rint(np.ldexp(fractions, exponents + shifts)).astype(np.int64)
-    mode = _MODES[op.output.dtype.itemsize]
-    limits = (0, 0) if mode == Mode.INT32 else numerics.output_range(op)
-    post = clamped(*limits, quant(op.output).zero).post
-    return Finish(replace(post, rounding=Rounding.ONCE, mode=mode), bias, (multipliers, shifts))
+    return Finish(to_output(op, once=True), bias, (multipliers, shifts))
 
 
 @lowers_to_vector("DIGITS", unless=[empty])

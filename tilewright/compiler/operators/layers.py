@@ -37,16 +37,21 @@ def unchanged(tensor: Tensor, zero: int = 0) -> Finish:
     return clamped(limits.min, limits.max, zero)
 
 
+def to_output(op: Op, once: bool) -> Post:
+    """It gives the result's type, zero point and activation."""
+    mode = {1: Mode.INT8, 2: Mode.INT16, 4: Mode.INT32}[op.output.dtype.itemsize]
+    low, high = (0, 0) if mode == Mode.INT32 else numerics.output_range(op)
+    return replace(
+        clamped(low, high, numerics.quant(op.output).zero).post,
+        rounding=Rounding.ONCE if once else Rounding.TWICE,
+        mode=mode,
+    )
+
+
 def requantised(op: Op) -> Finish:
     """Bias, scale, zero point and activation."""
     requant = numerics.requantisation(op)
-    mode = {1: Mode.INT8, 2: Mode.INT16, 4: Mode.INT32}[op.output.dtype.itemsize]
-    low, high = (0, 0) if mode == Mode.INT32 else numerics.output_range(op)
-    post = replace(
-        clamped(low, high, numerics.quant(op.output).zero).post,
-        rounding=Rounding.ONCE if requant.once else Rounding.TWICE,
-        mode=mode,
-    )
+    post = to_output(op, requant.once)
     data = op.inputs[2].data if len(op.inputs) > 2 else None
     bias = data.ravel().astype(np.int64) if data is not None and data.any() else None
     multipliers, shifts = requant.multipliers, requant.shifts
